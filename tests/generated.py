@@ -7,13 +7,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tests.machines import ROOT, hybrid, regular
-from tests.picture import picture
-from tuning.fleet.inventory import InventoryFile
-from tuning.model import codec, knobs, layout
+from tests.support.machines import ROOT, hybrid, regular
+from tests.support.picture import picture
+from tuning.features.kernel import knobs
+from tuning.fleet.inventory.hosts import InventoryFile
+from tuning.model import codec, layout
 from tuning.model.idset import format_list
-from tuning.model.kernel import KernelFacts
-from tuning.model.pod_scheme import PodScheme
+from tuning.model.kube.kubelet_config import configured
+from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.sections.kernel import KernelFacts
 from tuning.model.snapshot import (
     SNAPSHOT_VERSION,
     Disk,
@@ -24,7 +26,6 @@ from tuning.model.snapshot import (
     System,
 )
 from tuning.model.topology import Topology
-from tuning.plan.kubelet_config import configured
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema, reference_table
 

@@ -1,1 +1,4 @@
-from tests.fake_node import bare, node  # noqa: F401
+from tests.support.fake_node import (
+    bare,  # noqa: F401
+    node,  # noqa: F401
+)

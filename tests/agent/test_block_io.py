@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from tests.fake_node import CGROUP, PACKED, PROGRAM
-from tests.pods import CLASS, manifest
+from tests.support.fake_node import CGROUP, PACKED, PROGRAM
+from tests.support.pods import CLASS, manifest
 from tuning.agent import local
 from tuning.agent.loop import Agent
-from tuning.model.blkio import OWN_ANNOTATION, Latency
+from tuning.features.blkio import store as io_store
+from tuning.features.reporting import report
 from tuning.model.errors import InputError
 from tuning.model.intent import BlockIo, Intent
+from tuning.model.sections.blkio import OWN_ANNOTATION, Latency
 from tuning.model.wire import Result
-from tuning.node import io_store
-from tuning.plan import report
 
 WEIGHTS = BlockIo("path", "/", {"shared": 300, "reclaimed": 10}, "iocost")
 INTENT = Intent(blkio=(replace(WEIGHTS, limits={"reclaimed": {"readIops": 1000}}),))

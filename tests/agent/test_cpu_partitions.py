@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests import fake_node as fake
-from tests.fake_node import CGROUP, FULL, PACKED, FakeNode
-from tests.node.fake_partitions import FILES, NO_CPUS, PartitionRules
-from tests.pods import PARTITIONED
+from tests.support import fake_node as fake
+from tests.support.fake_node import CGROUP, FULL, PACKED, FakeNode
+from tests.support.fake_partitions import FILES, NO_CPUS, PartitionRules
+from tests.support.pods import PARTITIONED
 from tuning.agent.loop import Agent
+from tuning.engine.diff import changes_to, diff_warnings
+from tuning.features.reporting.report import events
+from tuning.host import store
 from tuning.model import layout
 from tuning.model.idset import format_list
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Isolated
 from tuning.model.wire import Result
-from tuning.node import store
-from tuning.plan.diff import changes_to, diff_warnings
-from tuning.plan.report import events
 
 DB, CHECK = "kubepods.slice/kubepods-poddb.slice", "pod kube-system/db partition"
 WIDE = "kubepods.slice/kubepods-burstable.slice"

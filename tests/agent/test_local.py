@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests import fake_node as fake
-from tests.fake_node import FULL, PROGRAM, STATIC, Killed
+from tests.support import fake_node as fake
+from tests.support.fake_node import FULL, PROGRAM, STATIC, Killed
 from tuning.agent import local
+from tuning.host import store
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.intent import Amount, BlockIo, Intent, Isolated, Reserved
 from tuning.model.wire import Result
-from tuning.node import store
 
 
 def boot(node, faults=None):

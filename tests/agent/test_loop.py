@@ -1,10 +1,10 @@
 import pytest
 
-from tests import fake_node as fake
-from tests.fake_node import CGROUP, FULL, PACKED
+from tests.support import fake_node as fake
+from tests.support.fake_node import CGROUP, FULL, PACKED
 from tuning.agent.loop import Agent
+from tuning.host import store
 from tuning.model import layout
-from tuning.node import store
 
 TAMPERING = {
     "file": lambda node: node.put(layout.drop_in("user.slice"), "[Slice]\n"),

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from tests import fake_node as fake
-from tests.fake_node import CGROUP, FULL, PACKED, PROGRAM
-from tests.pods import CLASS, DEDICATED, EXCLUSIVE
+from tests.support import fake_node as fake
+from tests.support.fake_node import CGROUP, FULL, PACKED, PROGRAM
+from tests.support.pods import CLASS, DEDICATED, EXCLUSIVE
 from tuning.agent import local
 from tuning.agent.loop import Agent
+from tuning.features.pods.table import pod_rows, table_lines
+from tuning.host import store
 from tuning.model import layout
 from tuning.model.intent import Isolated, Size
-from tuning.model.qos import Rule
+from tuning.model.sections.qos import Rule
 from tuning.model.wire import Request, Result
-from tuning.node import store
-from tuning.plan.pod_table import pod_rows, table_lines
 
 
 def isolating(*cpus):

@@ -3,11 +3,22 @@ from dataclasses import replace
 
 import pytest
 
-from tests.fake_api import api, client, keys, manifest  # noqa: F401
-from tuning.agent.publisher import BURST, BURST_SECONDS, QUIET_SECONDS, REPEAT_SECONDS, Publisher
-from tuning.model.node_status import NodeStatus, published_status
-from tuning.model.qos import ISOLATED_RESOURCE
-from tuning.plan.report import CONDITION, Event, NodeReport
+from tests.support.fake_api import (
+    api,  # noqa: F401
+    client,  # noqa: F401
+    keys,  # noqa: F401
+    manifest,
+)
+from tuning.features.reporting.publisher import (
+    BURST,
+    BURST_SECONDS,
+    QUIET_SECONDS,
+    REPEAT_SECONDS,
+    Publisher,
+)
+from tuning.features.reporting.report import CONDITION, Event, NodeReport
+from tuning.model.kube.node_status import NodeStatus, published_status
+from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 TUNED = NodeReport("edge", "abc", {"type": CONDITION, "status": "True"}, 4)
 

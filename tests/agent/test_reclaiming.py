@@ -7,21 +7,28 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests import fake_node as fake
-from tests.fake_node import CGROUP, PACKED, PROGRAM
-from tests.pods import CLASS
+from tests.support import fake_node as fake
+from tests.support.fake_node import CGROUP, PACKED, PROGRAM
+from tests.support.pods import CLASS
 from tuning.agent import local
 from tuning.agent.loop import Agent
+from tuning.features.reporting import report
+from tuning.host import store
 from tuning.model import layout
-from tuning.model.colocation import BY_QUOTA, Batch, BatchRule, Colocation, Eviction, Suppression
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
-from tuning.model.qos import Qos
+from tuning.model.kube.usage import node_facts
 from tuning.model.reservation import RESERVATION_ANNOTATION
-from tuning.model.usage import node_facts
+from tuning.model.sections.colocation import (
+    BY_QUOTA,
+    Batch,
+    BatchRule,
+    Colocation,
+    Eviction,
+    Suppression,
+)
+from tuning.model.sections.qos import Qos
 from tuning.model.wire import Request, Result
-from tuning.node import store
-from tuning.plan import report
 
 GIB = 1 << 30
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"

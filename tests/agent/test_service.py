@@ -9,20 +9,25 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.fake_api import api, client, keys, manifest  # noqa: F401
-from tests.fake_node import BURSTABLE, FULL, PACKED, PROGRAM
+from tests.support.fake_api import (
+    api,  # noqa: F401
+    client,  # noqa: F401
+    keys,  # noqa: F401
+    manifest,
+)
+from tests.support.fake_node import BURSTABLE, FULL, PACKED, PROGRAM
 from tuning.agent import local
-from tuning.agent.exporter import Exporter
 from tuning.agent.packed_program import PackedProgram
 from tuning.agent.service import Service
+from tuning.features.reporting.exporter import Exporter
+from tuning.host import store
+from tuning.host.cgroups.tree import ROOT, Cgroups
+from tuning.host.inotify import FolderWatch
+from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.qos import ISOLATED_RESOURCE
 from tuning.model.reservation import RESERVATION_ANNOTATION
-from tuning.node import store
-from tuning.node.cgroupfs import ROOT, Cgroups
-from tuning.node.inotify import FolderWatch
-from tuning.node.machine import Machine
+from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 INTENT = replace(FULL, metrics_address=None, metrics_folder="/var/metrics")
 TEXTFILE = "/var/metrics/nodetune.prom"

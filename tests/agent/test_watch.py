@@ -4,11 +4,17 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.fake_api import KUBECONFIG, api, client, keys, manifest  # noqa: F401
+from tests.support.fake_api import (
+    KUBECONFIG,
+    api,  # noqa: F401
+    client,  # noqa: F401
+    keys,  # noqa: F401
+    manifest,
+)
 from tuning.agent.pod_watch import FIRST_PAUSE, LONGEST_PAUSE, PodWatch
 from tuning.agent.service import Connector
+from tuning.host.machine import Machine
 from tuning.model.errors import HostError
-from tuning.node.machine import Machine
 
 
 @pytest.fixture

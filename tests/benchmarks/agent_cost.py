@@ -20,16 +20,16 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from tests import fake_api, fake_node
-from tuning.fleet.program import node_digest, node_program
+from tests.support import fake_api, fake_node
+from tuning.fleet.packaging.program import node_digest, node_program
+from tuning.host import store
+from tuning.host.cgroups.tree import ROOT, cgroup_of
+from tuning.host.kubelet.discovery import find_credentials
+from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.colocation import Batch, Colocation, Suppression
 from tuning.model.intent import Amount, BlockIo, Reserved, Size
-from tuning.model.pod_scheme import PodScheme
-from tuning.node import store
-from tuning.node.cgroupfs import ROOT, cgroup_of
-from tuning.node.kubelet_discovery import find_credentials
-from tuning.node.machine import Machine
+from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.sections.colocation import Batch, Colocation, Suppression
 
 PERIOD, PERIODS = 5.0, 6  # in which every pod is sampled once
 MOST_MIB, MOST_PERCENT, TARGET_PODS = 30, 0.5, 250
@@ -69,8 +69,8 @@ root, archive, answers = sys.argv[1:]
 sys.path.insert(0, archive)
 from tuning.agent import main
 import pathlib
-from tuning.node.cgroupfs import CPUSET_FILES, ROOT, cgroup_of
-from tuning.node.machine import Machine
+from tuning.host.cgroups.tree import CPUSET_FILES, ROOT, cgroup_of
+from tuning.host.machine import Machine
 assert main.__file__.startswith(archive)
 
 class Simulated(Machine):
@@ -173,8 +173,8 @@ def tuned_node(root, intent):
         node.put(f"{ROOT}/kubepods.slice/{name}", text)
     with (
         mock.patch.multiple(fake_node, PROGRAM=node_program(), DIGEST=node_digest()),
-        mock.patch("tuning.node.kubelet_health.answers", return_value=True),
-        mock.patch("tuning.node.probe.KubeApi") as client,
+        mock.patch("tuning.host.kubelet.health.answers", return_value=True),
+        mock.patch("tuning.engine.probe.KubeApi") as client,
     ):
         client().list_pods.return_value = {}, "1"
         client().read_node.return_value = None

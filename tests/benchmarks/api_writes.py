@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from tests import fake_api
 from tests.benchmarks.agent_cost import MODES, PERIOD, tuned_node, verdict
+from tests.support import fake_api
 from tuning.agent.packed_program import PackedProgram
 from tuning.agent.service import Service
-from tuning.fleet.program import node_program
-from tuning.node.cgroupfs import ROOT
-from tuning.node.kube_api import KubeApi
+from tuning.fleet.packaging.program import node_program
+from tuning.host.cgroups.tree import ROOT
+from tuning.host.kube.api import KubeApi
 
 HOURS, MOST_WRITES = 3, 15
 # What pods use in each period, in CPUs of the 32 within reach.

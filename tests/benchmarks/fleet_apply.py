@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks.loopback_hosts import LOOPBACK, delayed, loopback_hosts
-from tests.machines import ROOT
+from tests.support.machines import ROOT
 from tuning.model.layout import AGENT_UNIT, PROGRAM
 
 ANSIBLE, ANSIBLE_HOME = "ansible-core~=2.19.0", ROOT / ".tools/ansible"

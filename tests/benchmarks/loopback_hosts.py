@@ -16,7 +16,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.fake_node import FakeNode
+from tests.support.fake_node import FakeNode
 
 LOOPBACK = "127.0.0.1"
 CHANGEABLE = ("etc", "run", "sys", "var", "usr/local/sbin", "root")

@@ -23,9 +23,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.generated import example_snapshots
-from tests.machines import ROOT, regular
-from tuning.fleet.comparison import as_applied
+from tests.support.machines import ROOT, regular
 from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline.comparison import as_applied
 from tuning.model import codec
 from tuning.model.idset import format_list
 from tuning.profile.loader import load_profile

@@ -32,8 +32,8 @@ print(time.time() - started)
 WAIT_FOR_EVENT = """
 import json, os, sys, time
 sys.path.insert(0, "/usr/local/sbin/nodetune-node")
-from tuning.node.kube_api import KubeApi
-from tuning.node.machine import Machine
+from tuning.host.kube.api import KubeApi
+from tuning.host.machine import Machine
 api, pid = KubeApi(Machine(), "/etc/kubernetes/kubelet.conf"), int(sys.argv[1])
 for pool, cpus in [("reclaimed", {5}), ("shared", {2, 3})] * int(sys.argv[2]):
     patch = {"metadata": {"annotations": {"nodetune.io/class": pool}}}

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from kubernetes import client, config
 
-from tests.cluster_nodes import tuned_node
-from tests.machines import ROOT
+from tests.support.cluster_nodes import tuned_node
+from tests.support.machines import ROOT
 
 SCRIPTS = ROOT / "tests/lab/scripts"
 API_PORT, ETCD_PORT = 16463, 12579

@@ -9,10 +9,10 @@ import pytest
 
 from tuning.agent.local import stored_intent
 from tuning.cli.main import run
-from tuning.fleet.program import node_program
+from tuning.fleet.packaging.program import node_program
+from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.ledger import Ledger
-from tuning.node.machine import Machine
 from tuning.profile.loader import load_profile
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")

@@ -6,12 +6,12 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import yaml
 
-from tests.machines import SHARED, shared_file
-from tests.pinnings import pinning
-from tests.pods import BOUND, DEDICATED, pod
+from tests.support.machines import SHARED, shared_file
+from tests.support.pinnings import pinning
+from tests.support.pods import BOUND, DEDICATED, pod
 from tuning.cli.main import run
-from tuning.fleet import fit_nodes
-from tuning.plan.topology_report import topology_report
+from tuning.features.reporting.topology_report import topology_report
+from tuning.fleet.fit import nodes as fit_nodes
 
 VECTORS = SHARED / "vectors/colocation.json"
 CASES = json.loads(VECTORS.read_text())["cases"] if VECTORS.exists() else []

@@ -4,10 +4,10 @@ import jsonschema
 import pytest
 import yaml
 
-from tests.machines import shared_file
-from tests.pinnings import pinning
+from tests.support.machines import shared_file
+from tests.support.pinnings import pinning
 from tuning.cli.main import run
-from tuning.plan.topology_report import topology_report
+from tuning.features.reporting.topology_report import topology_report
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.machines import ROOT, shared_file, unpack_capture
+from tests.support.machines import ROOT, shared_file, unpack_capture
 from tuning.cli import connecting, targets
 from tuning.cli.main import run
 

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from tests.machines import ROOT
+from tests.support.machines import ROOT
 
 COMMAND = [sys.executable, "-m", "tuning"]
 PROFILE = str(ROOT / "profiles/minimal.yaml")

@@ -14,10 +14,12 @@ import pytest
 import yaml
 
 from tests.cli.test_offline import EDGE, WORKER, nodetune, tree  # noqa: F401
-from tests.machines import ROOT
-from tuning.fleet import alike, markdown, program, saved_plan
-from tuning.fleet.inventory import expand
+from tests.support.machines import ROOT
+from tuning.fleet.inventory.hosts import expand
 from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline import saved_plan
+from tuning.fleet.packaging import program
+from tuning.fleet.views import alike, markdown
 from tuning.model.setting import Impact
 from tuning.profile.documents import load_snapshot
 from tuning.profile.loader import load_profile

@@ -13,13 +13,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from tests.cluster_nodes import GIB, plain_node, tuned_node
-from tests.machines import ROOT
+from tests.support.cluster_nodes import GIB, plain_node, tuned_node
+from tests.support.machines import ROOT
 from tuning.cli.main import run
-from tuning.fleet import cluster_status
-from tuning.fleet.node_view import node_view
-from tuning.fleet.status_display import detail_lines
-from tuning.model.node_status import BATCH_CPU, STATUS_ANNOTATION, Figure
+from tuning.fleet.cluster import status as cluster_status
+from tuning.fleet.cluster.node_view import node_view
+from tuning.fleet.views.status import detail_lines
+from tuning.model.kube.node_status import BATCH_CPU, STATUS_ANNOTATION, Figure
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tuning.fleet.inventory import select
-from tuning.fleet.inventory_kinds import inventory_file, read_hosts
+from tuning.fleet.inventory.formats import inventory_file, read_hosts
+from tuning.fleet.inventory.hosts import select
 from tuning.model.errors import InputError
 
 INI = """\

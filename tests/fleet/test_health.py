@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.plan.nodes import MI, MINIMAL, TOPOLOGY, node, plan
-from tuning.fleet.cluster_node import Node
-from tuning.fleet.health import faults, node_checks
+from tests.support.nodes import MI, MINIMAL, TOPOLOGY, node, plan
+from tuning.fleet.cluster.node import Node
+from tuning.fleet.rollout.health import faults, node_checks
 
 
 def huge_page_checks(on_each_numa_node, allocatable):

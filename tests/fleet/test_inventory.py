@@ -1,7 +1,7 @@
 import pytest
 
-from tuning.fleet.inventory import Host, expand, load_inventory, parse_host, select
-from tuning.fleet.passwords import Password
+from tuning.fleet.inventory.hosts import Host, expand, load_inventory, parse_host, select
+from tuning.fleet.inventory.passwords import Password
 from tuning.model.errors import InputError
 
 FLEET = """\

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.test_offline import WORKER, nodetune  # noqa: F401
 from tests.cli.test_review import AGAINST, PROFILE, commit, copies, run  # noqa: F401
-from tuning.plan import planner
+from tuning.engine import planner
 
 GIB = 1 << 30
 PROFILES = {

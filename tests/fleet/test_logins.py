@@ -14,8 +14,8 @@ import paramiko
 import pytest
 
 from tests.cli.test_status import Handler, kubeconfig
-from tests.fleet.login_hosts import HOST_KEY, PASSWORD, SNAPSHOT, SshServer, stand_ins
-from tests.machines import ROOT
+from tests.support.login_hosts import HOST_KEY, PASSWORD, SNAPSHOT, SshServer, stand_ins
+from tests.support.machines import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
 NODETUNE = [sys.executable, "-m", "tuning"]

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.cli.test_status import api  # noqa: F401
-from tuning.fleet import cluster_status
-from tuning.fleet.inventory import NodeQuery
-from tuning.fleet.node_groups import record_nodes, recorded_nodes
-from tuning.fleet.node_listing import listed_nodes
+from tuning.fleet.cluster import status as cluster_status
+from tuning.fleet.cluster.node_listing import listed_nodes
+from tuning.fleet.inventory.hosts import NodeQuery
+from tuning.fleet.inventory.node_groups import record_nodes, recorded_nodes
 from tuning.model.errors import HostError, InputError
 
 

@@ -13,14 +13,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.fleet.login_hosts import PASSWORD, SUDO
-from tests.plan import nodes
-from tuning.fleet import launcher, program, remote
+from tests.support import nodes
+from tests.support.login_hosts import PASSWORD, SUDO
+from tuning.fleet.packaging import program
+from tuning.fleet.transport import launcher, remote
+from tuning.host.machine import Machine
+from tuning.host.sysfs import read_topology
 from tuning.model import codec, layout
 from tuning.model.errors import HostError
 from tuning.model.wire import REPLY_MARK, Request
-from tuning.node.machine import Machine
-from tuning.node.sysfs import read_topology
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
 
@@ -116,8 +117,8 @@ sys.path.insert(0, sys.argv[1])
 from tuning.model import codec
 from tuning.model.intent import Intent
 from tuning.model.snapshot import Snapshot
-from tuning.node.kubelet_discovery import load_yaml
-from tuning.plan.planner import plan
+from tuning.host.kubelet.discovery import load_yaml
+from tuning.engine.planner import plan
 assert load_yaml("a: [1]") == {"a": [1]}
 intent, snapshot = json.load(sys.stdin)
 made = plan(codec.decode(Intent, intent), codec.decode(Snapshot, snapshot), "sha256:0")

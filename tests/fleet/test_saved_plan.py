@@ -2,9 +2,14 @@
 
 import pytest
 
-from tests.fake_node import FLAGS, MAIN, bare, node  # noqa: F401
-from tuning.fleet import saved_plan
+from tests.support.fake_node import (
+    FLAGS,
+    MAIN,
+    bare,  # noqa: F401
+    node,  # noqa: F401
+)
 from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline import saved_plan
 from tuning.model.errors import InputError
 from tuning.profile.loader import load_profile
 

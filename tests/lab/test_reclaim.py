@@ -16,7 +16,7 @@ from tests.lab.harness import (
     run,
 )
 from tests.lab.pod_story import MARKINGS, ONE_CPU
-from tests.machines import SHARED as SHARED_DATA
+from tests.support.machines import SHARED as SHARED_DATA
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.pods import manifest, pod
-from tuning.model.pod import active_pod
+from tests.support.pods import manifest, pod
+from tuning.model.kube.pod import active_pod
 
 
 def init(cpu, **fields):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.machines import regular
+from tests.support.machines import regular
 from tuning.model import codec, quantity
 from tuning.model.idset import format_list, parse_list, parse_mask
 from tuning.model.intent import Amount, BlockIo, Intent, Isolated, Reserved, Size

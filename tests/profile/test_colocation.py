@@ -2,8 +2,8 @@ import jsonschema
 import pytest
 import yaml
 
-from tuning.model.colocation import Batch, BatchRule, Colocation, Eviction, Suppression
 from tuning.model.errors import InputError
+from tuning.model.sections.colocation import Batch, BatchRule, Colocation, Eviction, Suppression
 from tuning.profile.loader import load_profile
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema

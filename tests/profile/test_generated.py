@@ -1,8 +1,8 @@
 import pytest
 
 from tests.generated import example_snapshots, generated_files
-from tests.machines import ROOT
-from tuning.fleet.inventory import load_inventory
+from tests.support.machines import ROOT
+from tuning.fleet.inventory.hosts import load_inventory
 from tuning.profile.documents import load_snapshot
 
 FILES = generated_files()

@@ -2,8 +2,8 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from tests.machines import ROOT
-from tuning.fleet.inventory import InventoryFile
+from tests.support.machines import ROOT
+from tuning.fleet.inventory.hosts import InventoryFile
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.machines import ROOT
+from tests.support.machines import ROOT
 from tuning.model.errors import InputError
 from tuning.profile.documents import load_snapshot
 

@@ -7,10 +7,10 @@ from pyinfra.api.exceptions import ConnectError
 from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.util import CommandOutput, OutputLine
 
-from tests.fake_node import bare  # noqa: F401
-from tests.rollout.fake_fleet import FakeFleet
+from tests.support.fake_fleet import FakeFleet
+from tests.support.fake_node import bare  # noqa: F401
 from tuning.cli.main import run
-from tuning.fleet import drain, runs, turn
+from tuning.fleet.rollout import drain, runs, turn
 
 
 class Done(NamedTuple):

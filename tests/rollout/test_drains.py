@@ -8,14 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rollout.fake_cluster import FakeCluster, pod
 from tests.rollout.test_waves import QUICK, interrupt
-from tuning.fleet import errands, turn
-from tuning.fleet.evictions import tenant_from, to_evict
+from tests.support.fake_cluster import FakeCluster, pod
+from tuning.engine.probe import BOOT_ID
 from tuning.fleet.job import Job
+from tuning.fleet.rollout import turn
+from tuning.fleet.rollout.evictions import tenant_from, to_evict
+from tuning.fleet.transport import host_commands as errands
 from tuning.model.errors import HostError
 from tuning.model.setting import Impact
-from tuning.node.probe import BOOT_ID
 
 DRAIN = "apply -y --allow drain"
 STEPS = ("cordon", "evict", "change", "reboot", "uncordon")
@@ -250,7 +251,7 @@ def test_a_rollback_gives_back_a_node_that_the_run_left_cordoned(nodetune, fleet
 
 def test_ctrl_c_during_a_drain_gives_the_node_back(nodetune, fleet, cluster, monkeypatch):
     cluster.guarded.add("web-a")
-    monkeypatch.setattr("tuning.fleet.halt.Halt.wait", lambda *_: interrupt())
+    monkeypatch.setattr("tuning.fleet.rollout.halt.Halt.wait", lambda *_: interrupt())
     done = nodetune(DRAIN)
     assert (done.code, done.each("result")) == (130, ["skipped"] * 3)
     assert fleet.order_of(*STEPS) == ["cordon a", "uncordon a"]

@@ -5,9 +5,9 @@ import sys
 import gevent.event
 import pytest
 
-from tests.fake_proc import KERNEL_THREAD, SECOND, FakeProc
-from tuning.fleet import link, session
-from tuning.plan.noise import CHECK
+from tests.support.fake_proc import KERNEL_THREAD, SECOND, FakeProc
+from tuning.features.noise.report import CHECK
+from tuning.fleet.transport import link, session
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
 PROFILE = "version: 1\nreserved: {cpus: 1}\nisolated: {numaNodes: [1]}\n"

@@ -13,9 +13,9 @@ import threading
 import paramiko
 import pytest
 
-from tests.machines import ROOT
-from tests.rollout.fake_cluster import FakeCluster, pod
-from tests.rollout.ssh_host import SshHost
+from tests.support.fake_cluster import FakeCluster, pod
+from tests.support.machines import ROOT
+from tests.support.ssh_host import SshHost
 
 APPLY = "tuning apply -y --format json"
 DEPLOY = "pyinfra inventory/hosts.py deploy.py -y"

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.rollout.test_waves import QUICK, interrupt, refuse
-from tuning.fleet import runs
+from tuning.fleet.rollout import runs
+from tuning.host.kubelet import health as kubelet_health
 from tuning.model.errors import HostError
 from tuning.model.layout import AGENT
-from tuning.node import kubelet_health
 
 APPLY = f"apply -y {QUICK}"
 

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from tuning.fleet import runs
+from tuning.fleet.rollout import runs
 from tuning.model.errors import InputError
 
 

@@ -10,23 +10,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuning.agent import serve
+from tuning.agent import image, serve
+from tuning.engine import diff, planner
+from tuning.engine.probe import probe
+from tuning.engine.transaction import Transaction
+from tuning.host import store, systemd
+from tuning.host.drivers import program_digest
+from tuning.host.machine import Machine, describe
 from tuning.model import codec
 from tuning.model.bundle import BundledProfile
 from tuning.model.errors import HostError, InputError
 from tuning.model.idset import format_list
 from tuning.model.intent import Intent
-from tuning.model.kernel import BootIntent
 from tuning.model.live import Live
+from tuning.model.sections.kernel import BootIntent
 from tuning.model.setting import Change, Kind, Status
 from tuning.model.snapshot import Snapshot
 from tuning.model.wire import Order, Outcome, Result
-from tuning.node import image, store, systemd
-from tuning.node.drivers import program_digest
-from tuning.node.machine import Machine, describe
-from tuning.node.probe import probe
-from tuning.node.transaction import Transaction
-from tuning.plan import diff, planner
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS = 0, 1, 2, 3
 _CODES = {

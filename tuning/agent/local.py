@@ -5,6 +5,16 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
+from tuning.engine.bookkeeping import after_hot_plug, after_reboot
+from tuning.engine.diff import changes_to, drain_refusal
+from tuning.engine.planner import plan, plan_untuned
+from tuning.engine.probe import probe
+from tuning.engine.transaction import Transaction
+from tuning.features.blkio.storage_names import find
+from tuning.features.units.settings import AgentConfig
+from tuning.host import store
+from tuning.host.drivers import program_digest
+from tuning.host.machine import Machine
 from tuning.model import codec, layout
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Intent
@@ -12,16 +22,6 @@ from tuning.model.ledger import Desired, Ledger
 from tuning.model.setting import Impact
 from tuning.model.snapshot import Snapshot, Storage
 from tuning.model.wire import Outcome, Result
-from tuning.node import store
-from tuning.node.drivers import program_digest
-from tuning.node.machine import Machine
-from tuning.node.probe import probe
-from tuning.node.transaction import Transaction
-from tuning.plan.agent import AgentConfig
-from tuning.plan.bookkeeping import after_hot_plug, after_reboot
-from tuning.plan.diff import changes_to, drain_refusal
-from tuning.plan.planner import plan, plan_untuned
-from tuning.policy.storage_names import find
 
 KERNEL_SWITCH = "nodetune.off"
 _DEVICE_WAITS, _DEVICE_PAUSE = 10, 2.0  # a disk or NIC can appear late in the boot

@@ -10,22 +10,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuning.agent.packed_program import PackedProgram
-from tuning.agent.pod_round import PodRound
+from tuning.engine.executor import execute
+from tuning.engine.round import PodRound
+from tuning.features.reporting.pinning import Pinning
+from tuning.features.reporting.report import Standing
+from tuning.host import store
+from tuning.host.drivers import Driver, drivers_for
+from tuning.host.machine import Machine, describe
+from tuning.host.sysfs import read_topology
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import format_list
+from tuning.model.kube.pod import Pod
+from tuning.model.kube.pod_scheme import is_pod_group
+from tuning.model.kube.usage import NodeFacts
 from tuning.model.ledger import Desired
-from tuning.model.pinning import Pinning
-from tuning.model.pod import Pod
-from tuning.model.pod_scheme import is_pod_group
 from tuning.model.setting import VOLATILE, Change, Impact, Kind
-from tuning.model.usage import NodeFacts
-from tuning.node import store
-from tuning.node.drivers import Driver, drivers_for
-from tuning.node.executor import execute
-from tuning.node.machine import Machine, describe
-from tuning.node.sysfs import read_topology
-from tuning.plan.report import Standing
 
 log = logging.getLogger("nodetune")
 

@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuning.host import store, systemd
+from tuning.host.kube.api import KubeApi
+from tuning.host.kubelet.discovery import find_credentials
+from tuning.host.machine import Machine, describe, nameless_file
 from tuning.model import codec
 from tuning.model.errors import HostError, InputError
 from tuning.model.setting import Status
-from tuning.node import store, systemd
-from tuning.node.kube_api import KubeApi
-from tuning.node.kubelet_discovery import find_credentials
-from tuning.node.machine import Machine, describe, nameless_file
 
 # Each command imports its own code: the agent stays in memory, and a request compiles all it loads.
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ def _outlive_the_terminal() -> None:
 
 def _serve(machine: Machine, program: bytes) -> int:
     from tuning.agent import serve
+    from tuning.engine import incidents
     from tuning.model.incident import Incident
     from tuning.model.wire import REPLY_MARK, Request, Result
-    from tuning.node import incidents
 
     request = codec.decode(Request, json.load(sys.stdin))
     if request.order:
@@ -104,9 +104,10 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
 
         logging.basicConfig(level=logging.INFO, format="%(message)s")
         run_agent(machine, PackedProgram(Path(archive).read_bytes()))
-    from tuning.agent import kernel_keeper, local, serve
-    from tuning.node import incidents
-    from tuning.node.transaction import Transaction
+    from tuning.agent import kernel_repair as kernel_keeper
+    from tuning.agent import local, serve
+    from tuning.engine import incidents
+    from tuning.engine.transaction import Transaction
 
     program = Path(archive).read_bytes()
     if machine.exists(store.JOURNAL) and not archive.startswith("/proc/"):
@@ -154,9 +155,9 @@ def _report(outcome: Outcome) -> int:
 
 def _status(machine: Machine) -> int:
     from tuning.agent import local
-    from tuning.node.probe import probe
-    from tuning.plan.pod_table import pod_rows, table_lines
-    from tuning.plan.verify import verify
+    from tuning.engine.probe import probe
+    from tuning.engine.verify import verify
+    from tuning.features.pods.table import pod_rows, table_lines
 
     snapshot, live = probe(machine)
     desired = snapshot.ledger.current

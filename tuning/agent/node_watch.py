@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 
 from tuning.agent.pod_watch import FIRST_PAUSE, LONGEST_PAUSE, MALFORMED
+from tuning.host.kube.api import KubeApi
+from tuning.host.machine import describe
 from tuning.model.errors import HostError
-from tuning.model.usage import NodeFacts, node_facts
-from tuning.node.kube_api import KubeApi
-from tuning.node.machine import describe
+from tuning.model.kube.usage import NodeFacts, node_facts
 
 log = logging.getLogger("nodetune")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import zlib
 
+from tuning.host.drivers import program_digest
+from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.node.drivers import program_digest
-from tuning.node.machine import Machine
 
 
 class PackedProgram:

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tuning.host.kube.api import ExpiredError, KubeApi
+from tuning.host.kube.volume_claims import with_claims_bound
+from tuning.host.machine import describe
 from tuning.model.errors import HostError
-from tuning.model.pod import Pod, active_pod
-from tuning.node.claims import with_claims_bound
-from tuning.node.kube_api import ExpiredError, KubeApi
-from tuning.node.machine import describe
+from tuning.model.kube.pod import Pod, active_pod
 
 log = logging.getLogger("nodetune")
 

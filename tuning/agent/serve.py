@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tuning.agent import local
+from tuning.engine import incidents
+from tuning.engine.diff import changes_to, drain_refusal, fingerprint
+from tuning.engine.probe import probe
+from tuning.engine.transaction import Transaction
+from tuning.host import store, systemd
+from tuning.host.machine import Machine, describe
+from tuning.host.sysfs import read_topology
 from tuning.model.errors import HostError, InputError
 from tuning.model.live import Live
 from tuning.model.snapshot import Snapshot
 from tuning.model.wire import PAUSED_REFUSAL, Order, Outcome, Reply, Request, Result
-from tuning.node import incidents, store, systemd
-from tuning.node.machine import Machine, describe
-from tuning.node.probe import probe
-from tuning.node.sysfs import read_topology
-from tuning.node.transaction import Transaction
-from tuning.plan.diff import changes_to, drain_refusal, fingerprint
 
 LOCK_PATIENCE = 60  # the agent may be in the middle of a repair
 
@@ -28,7 +29,7 @@ def answer(machine: Machine, request: Request, program: bytes) -> Reply:
             with store.locked(machine, LOCK_PATIENCE):  # a round under way ends first
                 return Reply(outcome=local.set_paused(machine, request.action == "pause"))
         if request.watch:
-            from tuning.node.noise import watch
+            from tuning.features.noise.watch import watch
 
             noise = watch(machine, request.watch)
             return Reply(noise=noise, live=probe(machine)[1])

@@ -13,23 +13,23 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tuning.agent.exporter import Exporter
 from tuning.agent.loop import Agent
 from tuning.agent.node_watch import NodeWatch
 from tuning.agent.packed_program import PackedProgram
 from tuning.agent.pod_watch import PodWatch
-from tuning.agent.publisher import Publisher
+from tuning.features.reporting import report
+from tuning.features.reporting.exporter import Exporter
+from tuning.features.reporting.metrics import metrics
+from tuning.features.reporting.pinning import Pinning
+from tuning.features.reporting.publisher import Publisher
+from tuning.features.reporting.topology_report import topology_report
+from tuning.host.inotify import FolderWatch
+from tuning.host.kube.api import KubeApi
+from tuning.host.kubelet.discovery import find_credentials
+from tuning.host.machine import Machine, describe
 from tuning.model.errors import HostError
 from tuning.model.intent import Intent
-from tuning.model.pinning import Pinning
-from tuning.model.pod import Pod
-from tuning.node.inotify import FolderWatch
-from tuning.node.kube_api import KubeApi
-from tuning.node.kubelet_discovery import find_credentials
-from tuning.node.machine import Machine, describe
-from tuning.plan import report
-from tuning.plan.metrics import metrics
-from tuning.plan.topology_report import topology_report
+from tuning.model.kube.pod import Pod
 
 log = logging.getLogger("nodetune")
 

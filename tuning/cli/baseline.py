@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuning.cli.targets import Target
-from tuning.fleet.comparison import Baseline
-from tuning.fleet.inventory import Host
-from tuning.fleet.inventory_kinds import read_hosts
-from tuning.fleet.node_groups import recorded_nodes
-from tuning.fleet.revision import Revision, checked_out
+from tuning.fleet.inventory.formats import read_hosts
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.node_groups import recorded_nodes
+from tuning.fleet.offline.comparison import Baseline
+from tuning.fleet.offline.revision import Revision, checked_out
 from tuning.model.errors import InputError, refusal
 from tuning.profile.loader import Profile, load_profile
 

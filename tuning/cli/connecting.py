@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from tuning.cli.jobs import examined_offline, jobs_for
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, use_gevent
-from tuning.fleet.inventory import Host
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.passwords import default_password
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.passwords import default_password
-from tuning.fleet.rules import format_time
+from tuning.fleet.rollout.rules import format_time
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.quantity import counted
 
 if TYPE_CHECKING:
-    from tuning.fleet.session import Session
+    from tuning.fleet.transport.session import Session
 
 
 def only_named(
@@ -58,7 +58,7 @@ def _open_session(hosts: list[Host], jobs: list[Job]) -> Session:
     for password in {host.sudo_password or default_password() for host in hosts}:
         password.reveal()  # so that a missing one stops the command before any login
     use_gevent()
-    from tuning.fleet.session import Session
+    from tuning.fleet.transport.session import Session
 
     return Session(list(zip(hosts, jobs)))
 

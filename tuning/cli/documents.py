@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tuning.features.noise.report import NoiseReport, Tally
+from tuning.features.pods.capacity import pool_loads
 from tuning.fleet.job import Job
 from tuning.model.idset import format_list
 from tuning.model.noise import Source
 from tuning.model.wire import Result
-from tuning.plan.capacity import pool_loads
-from tuning.plan.noise import NoiseReport, Tally
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS, INTERRUPTED = 0, 1, 2, 3, 130
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from tuning.cli.targets import Target
-from tuning.fleet.comparison import Baseline, Comparer
-from tuning.fleet.inventory import Host
+from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.offline import Examiner, Snapshots, shared_snapshots
+from tuning.fleet.offline.comparison import Baseline, Comparer
+from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
 from tuning.model.errors import InputError, Problem
 from tuning.profile.loader import Profile, load_profile
 

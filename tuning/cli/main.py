@@ -13,7 +13,7 @@ import click
 import tuning
 from tuning.model.errors import HostError, InputError
 
-# Each is MODULE.FUNCTION in this package.
+# Each is MODULE.FUNCTION in `commands`.
 _COMMANDS = {
     "init": "authoring.init",
     "validate": "authoring.validate",
@@ -48,7 +48,7 @@ class _Commands(click.Group):
         # For an unknown name, load them all, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
             module, _, function = _COMMANDS[name].partition(".")
-            command = getattr(importlib.import_module(f"tuning.cli.{module}"), function)
+            command = getattr(importlib.import_module(f"tuning.cli.commands.{module}"), function)
             self.add_command(command, name)
         return super().get_command(ctx, cmd_name)
 

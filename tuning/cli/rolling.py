@@ -13,15 +13,18 @@ from tuning.cli import documents
 from tuning.cli.documents import INTERRUPTED, change_code, exit_code
 from tuning.cli.output import Output
 from tuning.cli.rollout_options import Choices
-from tuning.fleet import display, plan_text, rollout_display, runs, unchecked
-from tuning.fleet.drain import NodeHandle
-from tuning.fleet.inventory import Host
+from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.link import address_of
-from tuning.fleet.rollout import Rollout
-from tuning.fleet.rules import Share
-from tuning.fleet.session import Session
-from tuning.fleet.ssh import host_data
+from tuning.fleet.rollout import runs, unchecked
+from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.rollout.engine import Rollout
+from tuning.fleet.rollout.rules import Share
+from tuning.fleet.transport.link import address_of
+from tuning.fleet.transport.session import Session
+from tuning.fleet.transport.ssh import host_data
+from tuning.fleet.views import fleet_plan as plan_text
+from tuning.fleet.views import plan as display
+from tuning.fleet.views import rollout as rollout_display
 from tuning.model.errors import refusal
 from tuning.model.quantity import counted
 from tuning.model.wire import Result
@@ -75,7 +78,7 @@ class Rolling:
                 clusters.setdefault(self._clusters[job.name], []).append(job)
         if not clusters:
             return {}
-        from tuning.fleet.locating import locate  # the client takes a second to load
+        from tuning.fleet.rollout.locating import locate
 
         return locate(clusters, self._session)
 

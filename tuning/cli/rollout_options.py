@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tuning.cli.options import diff_option
-from tuning.fleet.rules import (
+from tuning.fleet.rollout.rules import (
     DRAIN,
     EMPTY_DIR,
     REBOOT,

@@ -14,10 +14,10 @@ from typing import Any
 import click
 
 from tuning.cli.output import Output
-from tuning.fleet.inventory import Host, NodeQuery, ask_cluster, parse_host, select
-from tuning.fleet.inventory_kinds import ansible_tree, inventory_file, read_hosts
-from tuning.fleet.node_groups import recorded_nodes
-from tuning.fleet.passwords import DEFAULT_VARIABLE, Password
+from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
+from tuning.fleet.inventory.hosts import Host, NodeQuery, ask_cluster, parse_host, select
+from tuning.fleet.inventory.node_groups import recorded_nodes
+from tuning.fleet.inventory.passwords import DEFAULT_VARIABLE, Password
 from tuning.model.errors import HostError, InputError, Problem, refusal
 
 DEFAULT_INVENTORY = Path("inventory/hosts.yaml")

@@ -5,8 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from tuning.engine import diff, planner
+from tuning.engine.verify import verify
+from tuning.features.noise.report import NoiseReport, noise_report
+from tuning.features.pods.table import Row, pod_rows
 from tuning.fleet.move import Move
-from tuning.fleet.program import node_digest
+from tuning.fleet.packaging.program import node_digest
 from tuning.model.errors import InputError, refusal
 from tuning.model.live import Live
 from tuning.model.noise import Noise
@@ -14,10 +18,6 @@ from tuning.model.setting import Change, Check, Impact
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
 from tuning.model.wire import PAUSED_REFUSAL, Order, Outcome, Request, Result
-from tuning.plan import diff, planner
-from tuning.plan.noise import NoiseReport, noise_report
-from tuning.plan.pod_table import Row, pod_rows
-from tuning.plan.verify import verify
 from tuning.profile.documents import check_kubelet_drop_in
 from tuning.profile.loader import Profile
 

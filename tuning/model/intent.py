@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Optional
 
-from tuning.model.blkio import Latency, PodIoRules
-from tuning.model.colocation import Colocation
 from tuning.model.idset import IdSet
-from tuning.model.kernel import KernelIntent
-from tuning.model.qos import Qos
+from tuning.model.sections.blkio import Latency, PodIoRules
+from tuning.model.sections.colocation import Colocation
+from tuning.model.sections.kernel import KernelIntent
+from tuning.model.sections.qos import Qos
 
 RESERVED = "reserved"
 ISOLATED = "isolated"

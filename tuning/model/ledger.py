@@ -8,7 +8,7 @@ from typing import Any, Optional
 from tuning.model.allocation import Allocation
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import Intent
-from tuning.model.pod_scheme import PodScheme
+from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.reservation import Reservation
 from tuning.model.setting import Setting
 

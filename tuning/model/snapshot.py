@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Optional
 
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.kernel import KernelFacts
 from tuning.model.layout import CONFIG_DIR
 from tuning.model.ledger import Ledger
 from tuning.model.reservation import Reservation
+from tuning.model.sections.kernel import KernelFacts
 from tuning.model.topology import Topology
 
 SNAPSHOT_VERSION = 1

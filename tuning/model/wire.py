@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
 
-from tuning.model.kernel import KernelIntent
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.noise import Noise, Watch
+from tuning.model.sections.kernel import KernelIntent
 from tuning.model.setting import Change, Check, Impact
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology

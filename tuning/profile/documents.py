@@ -9,13 +9,13 @@ from typing import Any
 import jsonschema
 import yaml
 
+from tuning.host.kubelet.documents import checked_fields
 from tuning.model import codec, layout
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.idset import HIGHEST_ID, union
+from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND
 from tuning.model.ledger import Desired
 from tuning.model.snapshot import SNAPSHOT_VERSION, Snapshot
-from tuning.plan.kubelet_config import API_VERSION, FIELDS, KIND
-from tuning.plan.kubelet_input import checked_fields
 from tuning.profile.yaml_file import read_text
 
 MAX_SNAPSHOT_BYTES = 16 << 20

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tuning.engine.planner import require_no_partition
+from tuning.features.kubelet.rules import option_clashes
 from tuning.model.errors import InputError, Problem
 from tuning.model.idset import format_list
 from tuning.model.intent import (
@@ -23,9 +25,7 @@ from tuning.model.intent import (
     Reserved,
     Size,
 )
-from tuning.model.qos import DEDICATED
-from tuning.plan.kubelet_rules import option_clashes
-from tuning.plan.planner import require_no_partition
+from tuning.model.sections.qos import DEDICATED
 from tuning.profile.colocation_models import least_stale_after, with_switches_read
 from tuning.profile.kernel_models import kernel_contradictions
 from tuning.profile.models import IsolatedSection, KubeletSection, ProfileFile

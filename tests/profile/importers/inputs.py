@@ -2,7 +2,7 @@ from pathlib import Path
 
 import yaml
 
-from tuning.plan.kubelet_config import merge_patch
+from tuning.model.kube.kubelet_config import merge_patch
 
 SAMPLES = Path(__file__).parent / "samples"
 OPENSHIFT, TUNED, NODE_SLO, CONFIG_MAP = (

@@ -5,9 +5,9 @@ import sys
 import pytest
 import yaml
 
-from tests.machines import ROOT
 from tests.profile.importers.inputs import CONFIG_MAP, NODE_SLO, OPENSHIFT, TUNED, patched
 from tests.rollout.conftest import bare, fleet, nodetune  # noqa: F401
+from tests.support.machines import ROOT
 
 SECOND = OPENSHIFT.replace("name: radio", "name: core").replace("0-1,8-9", "0,8")
 NAMESPACE = "kind: Namespace\nmetadata: {name: radio}\n"

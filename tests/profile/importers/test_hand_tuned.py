@@ -1,10 +1,10 @@
 import json
 from dataclasses import replace
 
-from tests.plan.nodes import fields, node, plan, values
+from tests.support.nodes import fields, node, plan, values
 from tuning.model import codec
 from tuning.model.idset import parse_list as ids
-from tuning.model.kernel import KernelFacts, KernelIntent
+from tuning.model.sections.kernel import KernelFacts, KernelIntent
 from tuning.model.setting import Kind
 
 LINE = (

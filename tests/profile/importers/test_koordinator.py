@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.plan.nodes import values
 from tests.profile.importers.inputs import CONFIG_MAP, NODE_SLO
-from tuning.model.blkio import Latency
-from tuning.model.colocation import BatchRule, Colocation, Eviction, Suppression
+from tests.support.nodes import values
+from tuning.model.sections.blkio import Latency
+from tuning.model.sections.colocation import BatchRule, Colocation, Eviction, Suppression
 
 
 def test_a_node_slo_gives_suppression_eviction_and_block_io(imported):

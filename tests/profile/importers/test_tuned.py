@@ -1,10 +1,10 @@
 import pytest
 
-from tests.plan.nodes import plan, values
 from tests.profile.importers.inputs import TUNED
+from tests.support.nodes import plan, values
 from tuning.model.errors import InputError
 from tuning.model.idset import parse_list as ids
-from tuning.model.kernel import by_key
+from tuning.model.sections.kernel import by_key
 from tuning.profile.importers.tuned import parse_tuned_list
 
 

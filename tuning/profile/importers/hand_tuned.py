@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tuning.model import knobs, layout
+from tuning.features.cpu.settings import pod_scheme
+from tuning.features.kernel import knobs
+from tuning.features.kubelet.rules import STRICT, why_unusable
+from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list
-from tuning.model.kernel import key_of
+from tuning.model.kube import kubelet_config as config_of
+from tuning.model.sections.kernel import key_of
 from tuning.model.snapshot import Fields, Snapshot
-from tuning.plan import kubelet_config as config_of
-from tuning.plan.cgroups import pod_scheme
-from tuning.plan.kubelet_rules import STRICT, why_unusable
 from tuning.profile.importers import kubelet_fields
 from tuning.profile.importers.command_line import Word, carry_command_line, listed_cpus
 from tuning.profile.importers.draft import Draft

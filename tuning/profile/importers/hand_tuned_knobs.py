@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tuning.model import knobs, layout
+from tuning.features.kernel import knobs
+from tuning.features.kernel.huge_pages import found_counts
+from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, parse_list
-from tuning.model.kernel import ALL, QUIET
 from tuning.model.quantity import exact_bytes
+from tuning.model.sections.kernel import ALL, QUIET
 from tuning.model.setting import Target
 from tuning.model.snapshot import Snapshot
-from tuning.plan.huge_pages import found_counts
 from tuning.profile.importers.command_line import put_huge_pages
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from tuning.features.kubelet.rules import CPU_OPTIONS, MAX_NUMA_NODES, TOPOLOGY_OPTIONS
+from tuning.model.kube.kubelet_config import MEMORY_SIGNAL
 from tuning.model.quantity import exact_bytes, parse_bytes
-from tuning.plan.kubelet_config import MEMORY_SIGNAL
-from tuning.plan.kubelet_rules import CPU_OPTIONS, MAX_NUMA_NODES, TOPOLOGY_OPTIONS
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 

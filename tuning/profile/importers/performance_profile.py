@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import combinations
 
+from tuning.features.kubelet.rules import FULL_CORES, STRICT, option_clashes
 from tuning.model.idset import EMPTY, IdSet, format_list
-from tuning.plan.kubelet_rules import FULL_CORES, STRICT, option_clashes
 from tuning.profile.importers import kubelet_fields
 from tuning.profile.importers.command_line import (
     Word,

@@ -1,1 +1,0 @@
-from tests.fake_node import bare, node  # noqa: F401

@@ -1,0 +1,89 @@
+"""Installing into an image. The machine that builds it is not the one that will run it, so this
+reads no hardware and plans nothing: the boot unit does both."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+
+from tuning.features.units.settings import agent_settings
+from tuning.host import store
+from tuning.host.drivers import drivers_for, program_digest
+from tuning.host.machine import Machine
+from tuning.model.errors import refusal
+from tuning.model.idset import EMPTY
+from tuning.model.intent import Intent
+from tuning.model.layout import AGENT, UNIT_DIR
+from tuning.model.setting import Setting
+from tuning.model.snapshot import SNAPSHOT_VERSION, Kubelet, Snapshot, System
+from tuning.model.topology import Topology
+
+_PYTHONS = ("/usr/bin/python3", "/bin/python3", "/usr/local/bin/python3")
+_KUBELETS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
+_UNIT_HOMES = (
+    f"{UNIT_DIR}/multi-user.target.wants",  # first, since RKE2 installs two units and enables one
+    UNIT_DIR,
+    *(f"{prefix}/lib/systemd/system" for prefix in ("/usr/local", "/usr", "")),
+)
+
+
+def image_settings(image: Machine, intent: Intent, program: bytes) -> list[Setting]:
+    """Raises InputError for a tree that would not tune itself at boot."""
+    if not _has(image, UNIT_DIR):
+        raise refusal(
+            str(image.root),
+            f"there is no {UNIT_DIR} here",
+            "Give the root of an image that has systemd installed.",
+        )
+    if _has(image, store.LEDGER) or _has(image, store.JOURNAL):
+        raise refusal(
+            str(image.root),
+            "this system has been tuned, and would keep that profile at boot",
+            "Run `nodetune remove` on it first, or run the bundle without --image.",
+        )
+    snapshot = Snapshot(
+        SNAPSHOT_VERSION,
+        "",
+        Topology(EMPTY, (), (), (), ()),
+        System(python=_python(image)),
+        Kubelet(unit=_kubelet_unit(image)),
+    )
+    settings = agent_settings(intent, snapshot, program_digest(program))
+    files = [each for each in settings if each.target != AGENT]
+    for each in files:
+        _require_inside(image, posixpath.dirname(each.target.name))
+    return files
+
+
+def install(image: Machine, settings: list[Setting], program: bytes) -> None:
+    drivers = drivers_for(image, Kubelet.unit, [program])
+    for setting in settings:
+        drivers[setting.target.kind].write(setting.target, setting.value)
+
+
+def _has(image: Machine, path: str) -> bool:
+    """An absolute link means nothing from outside the image, so it is not followed."""
+    return os.path.lexists(image.path(path))
+
+
+def _python(image: Machine) -> str:
+    for path in _PYTHONS:
+        if _has(image, path):
+            return path
+    raise refusal(
+        str(image.root), "python3 is not installed here", "Install Python 3.9 or later first."
+    )
+
+
+def _kubelet_unit(image: Machine) -> str:
+    units = (f"{home}/{name}.service" for home in _UNIT_HOMES for name in _KUBELETS)
+    return next((posixpath.basename(each) for each in units if _has(image, each)), Kubelet.unit)
+
+
+def _require_inside(image: Machine, folder: str) -> None:
+    if ".." in image.resolve(folder).split("/"):
+        raise refusal(
+            str(image.path(folder)),
+            "a link leads from here out of the image",
+            "Run the bundle in a chroot of the image, with --image alone.",
+        )

@@ -1,0 +1,132 @@
+"""The commands for writing profiles and inventories."""
+
+from __future__ import annotations
+
+import json
+from importlib import resources
+from pathlib import Path
+
+import click
+
+import tuning
+from tuning.cli import own_wheel
+from tuning.cli.documents import BAD_INPUT, DONE
+from tuning.cli.jobs import load_profiles
+from tuning.cli.options import format_option
+from tuning.cli.output import Output
+from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
+from tuning.fleet.inventory.hosts import InventoryFile, NodeQuery, is_inventory
+from tuning.model.errors import InputError, Problem
+from tuning.profile.loader import load_profile
+from tuning.profile.models import ProfileFile
+from tuning.profile.schema import json_schema
+from tuning.profile.yaml_file import load_yaml
+
+_STARTER = ("deploy.py", "profiles/*.*", "inventory/hosts.*", "inventory/snapshots/*.json")
+_CI_FILES = {
+    ".github/workflows/nodetune.yml": "workflow.yml",
+    ".pre-commit-config.yaml": "pre-commit.yaml",
+}
+_WHEEL = Path("ci", own_wheel.NAME)
+
+
+def _starter_files() -> dict[Path, bytes]:
+    """A wheel carries the examples; in a checkout they are at the top."""
+    package = Path(tuning.__file__).parent
+    home = package / "starter" if (package / "starter").is_dir() else package.parent
+    return {
+        path.relative_to(home): path.read_bytes()
+        for pattern in _STARTER
+        for path in sorted(home.glob(pattern))
+    }
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
+@click.option(
+    "--ci", "only_ci", is_flag=True, help="Only add missing CI files, and renew the wheel."
+)
+@format_option
+def init(folder: Path, only_ci: bool, output: Output) -> int:
+    """Write working profiles, an inventory, a deploy.py and CI."""
+    starter, templates = _starter_files(), resources.files("tuning.cli") / "ci"
+    files = {folder / name: (templates / each).read_bytes() for name, each in _CI_FILES.items()}
+    # A repository may have its own hooks already, and its own edits to the workflow.
+    kept = [path for path, each in files.items() if path.exists() and path.read_bytes() != each]
+    files = {path: content for path, content in files.items() if path not in kept}
+    wheels = list((folder / _WHEEL.parent).glob("nodetune-*.whl"))
+    if not only_ci:
+        files = {**{folder / name: content for name, content in starter.items()}, **files}
+    taken = [
+        path for path, content in files.items() if path.exists() and path.read_bytes() != content
+    ]
+    if taken:
+        raise InputError(
+            *(
+                Problem(
+                    "",
+                    "exists already, so nothing was written",
+                    "Choose an empty folder.",
+                    str(path),
+                )
+                for path in taken
+            )
+        )
+    if only_ci or not wheels:
+        files[folder / _WHEEL] = own_wheel.own_wheel(starter)
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    for path in wheels if only_ci else ():
+        if path not in files:
+            path.unlink()
+    output.show(f"Kept {path} as it is" for path in kept)
+    enter = "" if folder == Path() else f"cd {folder} && "
+    output.show([*(f"Wrote {path}" for path in files), "", f"Next: {enter}nodetune plan --offline"])
+    output.document(files=[str(path) for path in files])
+    return DONE
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", type=click.Path(path_type=Path), nargs=-1, required=True
+)
+@format_option
+def validate(files: tuple[Path, ...], output: Output) -> int:
+    """Check profiles and inventories, and list every error."""
+    problems = {path: _problems(path, output) for path in files}
+    output.show(f"{path}: ok" for path, found in problems.items() if not found)
+    output.tell(dict.fromkeys(str(each) for found in problems.values() for each in found))
+    output.document(
+        files=[
+            {"name": str(path), "errors": [str(each) for each in found]}
+            for path, found in problems.items()
+        ]
+    )
+    return BAD_INPUT if any(problems.values()) else DONE
+
+
+def _stand_in_node(query: NodeQuery) -> dict[str, str]:
+    """With no cluster, one made-up member still gets a group's profile checked."""
+    name = f"node.{query.group.encode().hex()[:200]}"
+    return {name: name}
+
+
+def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
+    try:
+        file = inventory_file(path)
+        if path.is_dir() or ansible_tree(file) or is_inventory(load_yaml(file)):
+            load_profiles(read_hosts(file, _stand_in_node, lambda each: output.tell([f"! {each}"])))
+        else:
+            load_profile(path)
+    except InputError as error:
+        return error.problems
+    return ()
+
+
+@click.command()
+@click.option("--inventory", is_flag=True, help="The inventory's schema, not the profile's.")
+def schema(inventory: bool) -> int:
+    """Print the JSON Schema, for editors."""
+    click.echo(json.dumps(json_schema(InventoryFile if inventory else ProfileFile), indent=2))
+    return DONE

@@ -1,0 +1,156 @@
+"""The commands that change hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tuning.cli import documents
+from tuning.cli.connecting import connected, only_named
+from tuning.cli.documents import change_code, exit_code
+from tuning.cli.options import format_option
+from tuning.cli.output import Output
+from tuning.cli.rollout_options import Choices, host_timeout_option, rollout_options
+from tuning.cli.targets import Target, target_options
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline import saved_plan
+from tuning.fleet.offline.saved_plan import Reviewed
+from tuning.fleet.rollout import runs
+from tuning.fleet.rollout.rules import DRAIN, REBOOT
+from tuning.fleet.views import plan as display
+from tuning.model.errors import refusal
+
+_all_option = click.option("--all", "every_host", is_flag=True, help="Every host in the inventory.")
+
+
+def _change_options(command: Callable[..., int]) -> Callable[..., int]:
+    return target_options(rollout_options(format_option(command)))
+
+
+@click.command()
+@_change_options
+@click.option(
+    "--plan",
+    "plan_file",
+    type=click.Path(path_type=Path),
+    help="Apply only what `plan --out` saved in this file.",
+)
+@click.option(
+    "--rollback-on-failure", is_flag=True, help="If failures stop the run, undo the hosts done."
+)
+def apply(
+    target: Target,
+    choices: Choices,
+    plan_file: Path | None,
+    rollback_on_failure: bool,
+    output: Output,
+) -> int:
+    """Plan, confirm, apply and verify."""
+    reviewed = saved_plan.load(plan_file) if plan_file else None
+    if reviewed:
+        choices = replace(choices, rules=replace(choices.rules, drains_unplanned=False))
+    return _change(Goal.APPLY, target, choices, output, reviewed, undo=rollback_on_failure)
+
+
+@click.command()
+@_change_options
+@_all_option
+@click.option("--run", "run_id", metavar="ID|last", help="Undo exactly this run.")
+def rollback(
+    target: Target, choices: Choices, every_host: bool, run_id: str | None, output: Output
+) -> int:
+    """Go back to before the last apply."""
+    _require_choice(target, every_host or run_id is not None)
+    undone = None if run_id is None else runs.run_to_undo(run_id)
+    return _change(Goal.ROLLBACK, target, choices, output, undone=undone)
+
+
+@click.command()
+@_change_options
+@_all_option
+def remove(target: Target, choices: Choices, every_host: bool, output: Output) -> int:
+    """Go back to before nodetune."""
+    _require_choice(target, every_host)
+    return _change(Goal.REMOVE, target, choices, output)
+
+
+@click.command()
+@target_options
+@host_timeout_option
+@format_option
+def pause(target: Target, host_timeout: float, output: Output) -> int:
+    """Make the agent watch but write nothing, so that an emergency edit stays."""
+    return _switch(Goal.PAUSE, target, host_timeout, output)
+
+
+@click.command()
+@target_options
+@host_timeout_option
+@format_option
+def resume(target: Target, host_timeout: float, output: Output) -> int:
+    """Let the agent write again."""
+    return _switch(Goal.RESUME, target, host_timeout, output)
+
+
+def _switch(goal: Goal, target: Target, timeout: float, output: Output) -> int:
+    """In an emergency, a host that is down or hung must not hold up the others."""
+    target.require_live(goal.value)
+    hosts, _ = target.hosts(output)
+    with connected(hosts, goal, False, timeout) as (jobs, session):
+
+        def switch(job: Job) -> None:
+            session.read(job)
+            if not job.error:
+                session.carry_out(job)
+            (output.tell if job.error else output.show)(display.outcome_lines(job))
+
+        session.for_each(jobs, switch)
+    output.document(hosts=[documents.apply_entry(job) for job in jobs])
+    return exit_code(map(change_code, jobs))
+
+
+def _require_choice(target: Target, every_host: bool) -> None:
+    if not (target.is_one_machine or target.limit or every_host):
+        raise refusal("", "no host is selected", "Choose with --limit PATTERN, or say --all.")
+
+
+def _change(
+    goal: Goal,
+    target: Target,
+    choices: Choices,
+    output: Output,
+    reviewed: dict[str, Reviewed] | None = None,
+    undone: runs.Run | None = None,
+    undo: bool = False,
+) -> int:
+    target.require_live(goal.value)
+    chosen, everyone = target.hosts(output, may_use_records=choices.no_cluster)
+    hosts = chosen
+    if reviewed:
+        hosts = only_named(hosts, reviewed, "the saved plan", target, output)
+    if undone:
+        hosts = only_named(hosts, undone.changed, f"run {undone.id}", target, output)
+    allow_drain, timeout = DRAIN in choices.allow, choices.rules.host_timeout
+    with connected(hosts, goal, allow_drain, timeout) as (jobs, session):
+        from tuning.cli.rolling import Rolling  # only now has gevent patched what it imports
+
+        for job in jobs:
+            job.allow_reboot = REBOOT in choices.allow and not target.local
+            job.undoes = undone.move_at(job.name, session.address(job)) if undone else None
+        with output.progress("Reading", len(jobs)) as advance:
+            session.examine(advance)
+        if reviewed:
+            for job in jobs:
+                saved_plan.hold_to(job, reviewed[job.name])
+        rolling, meant = Rolling(hosts, session, choices, output), chosen if reviewed else hosts
+        rolling.leave_out(_without(everyone, meant), _without(meant, hosts))
+        return rolling.carry_out(goal, jobs, undo)
+
+
+def _without(hosts: list[Host], others: list[Host]) -> list[Host]:
+    names = {host.name for host in others}
+    return [host for host in hosts if host.name not in names]

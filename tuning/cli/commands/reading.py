@@ -1,0 +1,170 @@
+"""The commands that look at hosts and change nothing on them."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from tuning.cli import documents
+from tuning.cli.connecting import examined
+from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code
+from tuning.cli.options import format_option
+from tuning.cli.output import Output
+from tuning.cli.targets import Target, target_options
+from tuning.engine.diff import UNDER_WAY
+from tuning.features.pods.capacity import OVERSOLD
+from tuning.features.pods.table import table_lines
+from tuning.fleet.inventory.node_groups import record_nodes
+from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline import export
+from tuning.fleet.rollout.rules import parse_time
+from tuning.fleet.views import cpu_map
+from tuning.fleet.views import plan as display
+from tuning.fleet.views.noise import noise_lines
+from tuning.model.noise import LONGEST_WATCH, SHORTEST_WATCH
+from tuning.model.quantity import counted
+from tuning.model.setting import Status
+
+
+def _finish(jobs: list[Job], output: Output, code: int = DONE) -> int:
+    output.tell(line for job in jobs for line in display.error_lines(job))
+    return exit_code([code, *map(error_code, jobs)])
+
+
+@click.command()
+@target_options
+@format_option
+def topology(target: Target, output: Output) -> int:
+    """Draw each machine's sockets, NUMA nodes, caches and cores."""
+    with examined(target, Goal.TOPOLOGY, output) as (jobs, _):
+        for job in jobs:
+            if job.topology:
+                output.show([display.heading(job), "", *cpu_map.topology_lines(job.topology), ""])
+    output.document(hosts=[documents.topology_entry(job) for job in jobs])
+    return _finish(jobs, output)
+
+
+@click.command()
+@target_options
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=click.Path(path_type=Path),
+    help="[default: snapshots/ beside the inventory]",
+)
+@format_option
+def snapshot(target: Target, folder: Path | None, output: Output) -> int:
+    """Record hosts, for planning offline."""
+    with examined(target, Goal.SNAPSHOT, output) as (jobs, _):
+        files = {
+            job.name: export.write_snapshot(job, folder or target.snapshot_folder)
+            for job in jobs
+            if job.snapshot
+        }
+    groups = [
+        record_nodes(folder or target.snapshot_folder, query, nodes)
+        for query, nodes in target.nodes.items()
+    ]
+    output.show(f"Wrote {path}" for path in [*files.values(), *groups])
+    output.document(
+        hosts=[{"name": job.name, "error": job.error, "file": files.get(job.name)} for job in jobs]
+    )
+    return _finish(jobs, output)
+
+
+@click.command()
+@target_options
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="With an inventory, each host gets a folder in it.",
+)
+@format_option
+def render(target: Target, folder: Path, output: Output) -> int:
+    """Write the files that an apply would, for image builds and review."""
+    files: dict[str, list[str]] = {}
+    with examined(target, Goal.APPLY, output) as (jobs, _):
+        for job in [] if any(job.error for job in jobs) else jobs:
+            home = folder if target.is_one_machine else folder / job.name
+            files[job.name] = export.write_files(job, home)
+            output.show([f"Wrote {counted(len(files[job.name]), 'file')} to {home}"])
+    if files:
+        output.show(
+            ["The boot unit adds the rest on the machine: kubelet's flag and the disks' controls."]
+        )
+    output.document(
+        hosts=[
+            {"name": job.name, "error": job.error, "files": files.get(job.name, [])} for job in jobs
+        ]
+    )
+    return _finish(jobs, output)
+
+
+def _watch_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
+    if text is None:
+        return 0
+    with contextlib.suppress(ValueError):
+        seconds = parse_time(text, may_be_zero=False)
+        if SHORTEST_WATCH <= seconds <= LONGEST_WATCH:
+            return seconds
+    raise click.BadParameter(
+        f"{text!r} is not a number of seconds from {SHORTEST_WATCH} to {LONGEST_WATCH}."
+    )
+
+
+@click.command()
+@target_options
+@click.option("-v", "--verbose", is_flag=True, help="List the checks that hold, too.")
+@click.option("--pods", "with_pods", is_flag=True, help="List each pod's class, CPUs and rule.")
+@click.option(
+    "--noise",
+    metavar="SECONDS",
+    callback=_watch_seconds,
+    help="Watch the isolated CPUs, and report the tasks, interrupts and ticks there.",
+)
+@click.option(
+    "--kubeconfig", type=click.Path(path_type=Path), help="Also check each Node in this cluster."
+)
+@click.option("--context", help="Also check each Node in this context's cluster.")
+@format_option
+def verify(
+    target: Target,
+    verbose: bool,
+    with_pods: bool,
+    noise: float,
+    kubeconfig: Path | None,
+    context: str | None,
+    output: Output,
+) -> int:
+    """Check the live state against the profile."""
+    target.require_live("verify")
+    with examined(target, Goal.VERIFY, output, noise=noise) as (jobs, _):
+        if kubeconfig or context:
+            from tuning.fleet.cluster.allocatable import add_cluster_checks
+
+            add_cluster_checks(jobs, kubeconfig, context)
+    for job in jobs:
+        if job.checks and job.snapshot:
+            untuned = job.snapshot.ledger.current.untuned
+            output.show([Text.assemble((job.name, "bold"), f"  {display.tally(job.checks)}")])
+            output.show([f"  The node is untuned: {untuned}"] if untuned else [])
+            output.show(["  The node is paused."] if job.snapshot.paused else [])
+            output.show(display.check_lines(job.checks, verbose))
+            news = (OVERSOLD, (job.live and job.live.incident) or UNDER_WAY)
+            output.show(f"  ! {each}" for each in job.warnings if each.startswith(news))
+            output.show(f"  {line}" for line in table_lines(job.pods if with_pods else []))
+            output.show(noise_lines(job.noise, verbose) if job.noise else [])
+    output.document(hosts=[documents.verify_entry(job) for job in jobs])
+    codes = {Status.OK: DONE, Status.PENDING: WORK_REMAINS}
+    return _finish(
+        jobs,
+        output,
+        exit_code(codes.get(each.status, FAILED) for job in jobs for each in job.checks),
+    )

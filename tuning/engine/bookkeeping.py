@@ -1,0 +1,55 @@
+"""How a transaction changes the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuning.features.kernel.boot_arguments import keys_of_ours
+from tuning.features.kernel.knobs import MISSING
+from tuning.model.ledger import Desired, Ledger
+from tuning.model.setting import VOLATILE, Kind
+from tuning.model.snapshot import Snapshot
+
+
+def next_ledger(
+    snapshot: Snapshot, desired: Desired, made_directories: Sequence[str], is_rollback: bool
+) -> Ledger:
+    old = snapshot.ledger
+    if desired.intent is None:
+        return Ledger()
+    previous = old.previous
+    if is_rollback:
+        previous = None  # so that running a rollback twice does not go back twice
+    elif desired.intent != old.current.intent:
+        previous = Desired(old.current.intent, pins=old.current.pins)
+    before_us = {**snapshot.values, **old.originals}
+    knobs = [str(each.target) for each in desired.settings if each.target.kind in VOLATILE]
+    return Ledger(
+        current=desired,
+        previous=previous,
+        originals={
+            knob: before_us[knob] for knob in knobs if before_us.get(knob, MISSING) != MISSING
+        },
+        made_directories=tuple(sorted({*old.made_directories, *made_directories})),
+        boot_keys=keys_of_ours(desired, snapshot),
+    )
+
+
+def after_hot_plug(snapshot: Snapshot) -> Ledger:
+    """A disk that does not have our value is not the one that we gave it to."""
+    ledger = snapshot.ledger
+    strange = {
+        str(each.target)
+        for each in ledger.current.settings
+        if each.target.kind is Kind.DISK and snapshot.values.get(str(each.target)) != each.value
+    }
+    settings = tuple(each for each in ledger.current.settings if str(each.target) not in strange)
+    originals = {knob: value for knob, value in ledger.originals.items() if knob not in strange}
+    return replace(ledger, current=replace(ledger.current, settings=settings), originals=originals)
+
+
+def after_reboot(ledger: Ledger) -> Ledger:
+    """The kernel has forgotten its knobs, and disks may have swapped names."""
+    settings = tuple(each for each in ledger.current.settings if each.target.kind not in VOLATILE)
+    return replace(ledger, current=replace(ledger.current, settings=settings), originals={})

@@ -1,0 +1,129 @@
+"""The way back from a transaction whose journal is open. The caller holds the lock."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tuning.engine import incidents, spares
+from tuning.engine.closing import close, files_of, tidy
+from tuning.engine.executor import execute
+from tuning.engine.pod_step import tune_pods
+from tuning.engine.probe import BOOT_ID
+from tuning.features.kernel import boot_loaders
+from tuning.features.pods.partition_files import make_way
+from tuning.host import store, systemd
+from tuning.host.drivers import drivers_for
+from tuning.host.kubelet import health as kubelet_health
+from tuning.host.machine import Machine, describe
+from tuning.model.errors import HostError
+from tuning.model.incident import UNBLOCK, Incident
+from tuning.model.setting import VOLATILE, Change, Kind
+
+
+class Undo:
+    def __init__(
+        self, machine: Machine, journal: store.Journal, program: bytes, booting: bool
+    ) -> None:
+        self._machine, self._journal = machine, journal
+        self._program, self._booting = program, booting
+
+    def run(self, cause: str) -> None:
+        """Go back, and leave word of it. `cause` is empty for a change that was interrupted.
+
+        The journal stays open until every file is old again. Raises HostError if that must wait,
+        or if some other step failed.
+        """
+        machine, journal = self._machine, self._journal
+        rebooted = journal.boot_id != machine.value(BOOT_ID)
+        incident, earlier = Incident(journal.change, cause, rebooted), incidents.load(machine)
+        if earlier and earlier.change == journal.change:
+            incident = replace(incident, cause=cause or earlier.cause)
+        try:
+            if earlier and earlier.unwritable:
+                # The agent tries each period, which must not restart kubelet each period.
+                spares.require_writable(machine, earlier.unwritable)
+            failures = "\n".join(self._restore(rebooted))
+            # A failure has been told to its own command. A node that was never tuned keeps nothing.
+            lasting = not cause and journal.ledger.current.intent is not None
+            incidents.record(machine, replace(incident, failures=failures), lasting)
+            with spares.restoring(machine, store.JOURNAL):
+                close(machine, journal)
+        except spares.UnwritableError as error:
+            if self._journal.kubelet_stopped and not self._booting:
+                with contextlib.suppress(HostError):
+                    systemd.control(machine, "start", journal.kubelet.unit)
+            blocked = replace(incident, failures=str(error), unwritable=error.path)
+            incidents.record(machine, blocked)
+            raise HostError(f"a change cannot be undone yet: {error}\n{UNBLOCK}") from None
+        tidy(machine, journal.ledger, journal.made_directories)
+        if failures:  # the ledger is old again, so these are plain drift, to report or repair
+            raise HostError(f"going back failed in part: {failures}")
+
+    def _restore(self, rebooted: bool) -> list[str]:
+        """Returns the failures that it went on past."""
+        machine, journal = self._machine, self._journal
+        for path in files_of(machine, journal):
+            machine.discard_draft(path)
+        boot_loaders.discard_drafts(machine)
+        # The kernel forgets at a reboot, and disks may have swapped names.
+        undo = [each for each in journal.undo if not (rebooted and each.target.kind in VOLATILE)]
+        programs = filter(None, [self._program, machine.read_bytes(store.OLD_PROGRAM)])
+        failures: list[str] = []
+
+        def attempt(step: Callable[[], None]) -> None:
+            try:
+                step()
+            except (OSError, HostError) as error:
+                failures.append(describe(error))
+
+        attempt(lambda: make_way(machine, journal.ledger.current.allocation))
+        drivers = drivers_for(machine, journal.kubelet.unit, programs)
+        for kind in (*spares.FILE_KINDS, Kind.LINK):
+            drivers[kind] = spares.RestoringDriver(machine, drivers[kind])
+        execute(
+            machine,
+            drivers,
+            undo,
+            lambda: self._restore_kubelet(undo, rebooted),
+            not self._booting,
+            attempt,
+        )
+        if store.load_ledger(machine) != journal.ledger:
+            with spares.restoring(machine, store.LEDGER):
+                store.save_ledger(machine, journal.ledger)
+        return failures
+
+    def _restore_kubelet(self, undo: Sequence[Change], rebooted: bool) -> None:
+        machine, journal = self._machine, self._journal
+        config = journal.kubelet.running
+        # A boot that could not undo the files has started kubelet with them.
+        has_read_them = rebooted and any(each.target.kind is Kind.KUBELET for each in undo)
+        restarts = config and (journal.kubelet_stopped or has_read_them) and not self._booting
+        if restarts:
+            self._journal = replace(journal, kubelet_stopped=True)
+            systemd.control(machine, "stop", journal.kubelet.unit)
+        for path, text in journal.state_files.items():
+            with spares.restoring(machine, path):
+                if text is None:
+                    machine.delete(path)
+                elif text != machine.read(path):
+                    machine.write(path, text, 0o600)
+        if (
+            store.load_checkpoint(machine) != journal.checkpoint
+            and journal.ledger.current.pod_scheme
+        ):
+            with spares.restoring(machine, store.CHECKPOINT):
+                store.save_checkpoint(machine, journal.checkpoint)
+        try:
+            old = journal.ledger.current
+            tune_pods(
+                machine, undo, old, store.load_reservation(machine, old), journal.kubelet, None
+            )
+        finally:
+            if restarts and config:
+                # A timeout too short for the new kubelet must not condemn the old one.
+                kubelet_health.start_and_watch(
+                    machine, journal.kubelet.unit, config, max(journal.health_timeout, 120)
+                )

@@ -1,0 +1,1 @@
+"""Block I/O weights and limits, by class and by pod."""

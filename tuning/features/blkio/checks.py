@@ -1,0 +1,90 @@
+"""Pods' I/O weights and limits as the kernel has them, against the profile and the annotations.
+
+None of these is decisive: a tenant's pod, or a disk that is gone, blocks no apply.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tuning.features.blkio import settings as blkio
+from tuning.features.blkio.goals import Goals, io_goals
+from tuning.features.blkio.shares import knobs_of, wanted_limits, wanted_weights
+from tuning.model.intent import Intent
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.sections.blkio import DEFAULT_WEIGHT, Knob, shown_limit
+from tuning.model.setting import Check, Status
+from tuning.model.snapshot import Snapshot
+
+
+def _check(target: str, status: Status, wanted: str, found: str, advice: str) -> Check:
+    return Check(target, status, wanted, found, "" if status is Status.OK else advice, False)
+
+
+def io_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
+    intent, storage = desired.intent if desired.allocation else None, snapshot.storage
+    if storage is None:
+        return
+    before_us = {**snapshot.values, **snapshot.ledger.originals}
+    planned = blkio.plan_blkio(intent or Intent(), storage, desired.kubelet_scheme, before_us)
+    for each in planned.problems.values():
+        yield _check(each.field, Status.DRIFT, "in force", "left out", f"{each.cause}. {each.fix}")
+    if live.pods is None:
+        if live.io.firsts or (intent and any(each.limits for each in intent.blkio)):
+            advice = f"The pods could not be read: {live.pods_error}"
+            yield _check("pods' block I/O", Status.UNKNOWN, "as asked", "unknown", advice)
+        return
+    controls = {**blkio.controls_on(storage, snapshot.values), **planned.controls}
+    goals = io_goals(intent, live.pods, storage, live.io.volumes, controls) if intent else Goals({})
+    for problem in goals.problems:
+        status = Status.NOT_ENFORCED if problem.is_ignored else Status.DRIFT
+        found = "ignored" if problem.is_ignored else "refused"
+        target = f"pod {problem.pod} {problem.entry}"
+        yield _check(target, status, "in force", found, f"{problem.cause}.")
+    advice = "Run `nodetune resume`." if snapshot.paused else "See `journalctl -u nodetune-agent`."
+    yield from _value_checks(goals, live, snapshot.values, advice)
+
+
+def _value_checks(
+    goals: Goals, live: Live, disk_values: Mapping[str, str], advice: str
+) -> Iterator[Check]:
+    homes = live.io.homes
+    found = {Knob(each.cgroup, each.device, each.name): each.value for each in live.io.values}
+    names = {pod.cgroup_uid: str(pod) for pod in live.pods or ()}
+    pods = {
+        cgroup: f"pod {names.get(uid, uid)}"
+        for uid, home in homes.items()
+        for cgroup in (home.cgroup, *home.throttled)
+    }
+    weights, limits = wanted_weights(goals, homes), wanted_limits(goals.budgets, homes, found, {})
+    for knob, weight in weights.items():
+        has = found.get(knob) or DEFAULT_WEIGHT
+        status, why = Status.OK if has == weight else Status.DRIFT, advice
+        weakness = blkio.weakness(knob.name, knob.device, disk_values)
+        if weakness:
+            status, why = Status.NOT_ENFORCED, blkio.remedy(weakness)
+        target = f"{pods[knob.cgroup]} weight on {knob.device}"
+        yield _check(target, status, str(weight), str(has), why)
+    for budget in goals.budgets:
+        knobs = knobs_of(budget, homes)
+        shares = [found.get(knob) for knob in knobs]
+        holds = shares == [limits[knob] for knob in knobs]
+        total = sum(filter(None, shares)) if all(shares) else None
+        yield _check(
+            f"{budget.owner} {budget.name} on {budget.storage}",
+            Status.OK if holds else Status.DRIFT,
+            shown_limit(budget.name, budget.total),
+            shown_limit(budget.name, total) if knobs else "no pod",
+            advice,
+        )
+    tuned = {pods[knob.cgroup] for knob in (*weights, *limits)}
+    for pod in sorted(tuned.intersection(map(pods.get, live.io.escaped))):
+        where = "inside its blkio cgroup"
+        yield _check(f"{pod} processes", Status.NOT_ENFORCED, where, "outside it", advice)
+    for first in live.io.firsts:
+        knob = Knob(first.cgroup, first.device, first.name)
+        is_unwanted = knob in found and knob not in weights and knob not in limits
+        if is_unwanted and found[knob] != first.value:
+            target = f"{pods[knob.cgroup]} {knob.name} on {knob.device}"
+            yield _check(target, Status.DRIFT, str(first.value or "none"), str(found[knob]), advice)

@@ -1,0 +1,189 @@
+"""One round over pods' block I/O: find the devices, decide, then write what differs.
+
+The agent and the transaction both use it, under the same lock.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping, Sequence
+
+from tuning.features.blkio import settings as blkio
+from tuning.features.blkio import store as io_store
+from tuning.features.blkio.files import IoFiles
+from tuning.features.blkio.goals import Goals, io_goals
+from tuning.features.blkio.holder import IoHolder
+from tuning.features.blkio.shares import knobs_of, parent_weight, wanted_limits, wanted_weights
+from tuning.features.blkio.storage import MOUNTS, read_storage
+from tuning.features.blkio.volumes import locate_volumes
+from tuning.features.cpu.drivers import CgroupDriver
+from tuning.host.cgroups.cpusets import Writes
+from tuning.host.cgroups.tree import Cgroups, cgroup_of
+from tuning.host.drivers import DiskDriver
+from tuning.host.machine import Machine
+from tuning.model import layout
+from tuning.model.intent import Intent
+from tuning.model.kube.pod import Pod
+from tuning.model.ledger import Desired, Ledger
+from tuning.model.sections.blkio import MOST, IoHome, IoProblem, Knob, is_bytes
+from tuning.model.setting import Setting
+
+_AFRESH_SECONDS = 60  # somebody may turn a disk's control on, which raises no event
+_SHORTEST_SAMPLE = 0.05
+_BYTES_PER_OPERATION = 64 << 10  # that cost a disk about as much as one more request
+
+
+class IoKeeper:
+    def __init__(self, machine: Machine, intent: Intent, desired: Desired, ledger: Ledger) -> None:
+        self._machine, self._intent, self._desired = machine, intent, desired
+        self._originals = ledger.originals
+        self._cgroups = Cgroups(machine)
+        self._holder = IoHolder(machine, self._cgroups)
+        self._devices_stamp: object = None
+        self._decided_from: object = None
+        self._goals, self._homes = Goals({}), dict[str, IoHome]()
+        self._counters: dict[Knob, int] = {}
+        self._sampled_at = 0.0
+        self._lost: list[IoProblem] = []
+        self.disks_have_moved = False  # since the plan was made
+
+    @property
+    def problems(self) -> list[IoProblem]:
+        return self._lost + self._goals.problems
+
+    def folders_to_watch(self) -> list[str]:
+        """Where a new cgroup would run without its limits until the next period."""
+        cgroups = ["", *map(cgroup_of, self._desired.kubelet_scheme.parents.values())]
+        if self._cgroups.version == 1:
+            limited = {uid for each in self._goals.budgets for uid in each.uids}
+            cgroups += [self._homes[uid].cgroup for uid in limited & self._homes.keys()]
+        return [self._cgroups.path(cgroup, "io") for cgroup in cgroups]
+
+    def round(self, pods: Sequence[Pod] | None, samples: bool) -> Writes:
+        """While `pods` is None, nothing is known of them, and they stay as they are."""
+        writes = Writes(self._cgroups)
+        self._follow_devices()
+        if pods is None:
+            return writes
+        files = self._files
+        homes = files.homes(self._desired.kubelet_scheme)
+        if self._decide(pods) or homes != self._homes:
+            self._lay_out(homes)
+        files.bring_back(homes.values(), writes)
+        found = self._holder.found(files, self._knobs)
+        rates = self._rates() if samples else {}
+        limits = wanted_limits(self._goals.budgets, homes, found, rates)
+        undecided = (homes[uid] for uid in self._goals.undecided & homes.keys())
+        spared = {cgroup for home in undecided for cgroup in (home.cgroup, *home.throttled)}
+        kept = {knob: value for knob, value in found.items() if knob.cgroup in spared}
+        self._holder.hold(files, {**self._weights, **limits, **kept}, found, writes)
+        self._refine(rates, writes)
+        return writes
+
+    def _lay_out(self, homes: dict[str, IoHome]) -> None:
+        """What stays the same from round to round, while pods and devices do."""
+        self._homes, self._weights = homes, wanted_weights(self._goals, homes)
+        divided = [knobs_of(each, homes) for each in self._goals.budgets]
+        self._knobs = [*self._weights, *(knob for knobs in divided for knob in knobs)]
+        self._parents = self._members_of_slices()
+        self._watched = {knob for knobs in divided if len(knobs) > 1 for knob in knobs}
+        for setting, members in self._parents.items():
+            if len(set(members.values())) > 1:
+                disk = _disk_of(setting)
+                self._watched.update(Knob(each, disk, name) for each in members for name in MOST)
+
+    def _follow_devices(self) -> None:
+        machine = self._machine
+        stamp = (
+            machine.line("/sys/kernel/uevent_seqnum"),
+            machine.stamp("/run/udev/data"),  # its links follow the event
+            hash(machine.read_bytes(MOUNTS)),
+            machine.now() // _AFRESH_SECONDS,
+        )
+        if stamp == self._devices_stamp:
+            return
+        self._storage = storage = read_storage(machine)
+        self._files = IoFiles(machine, self._cgroups)
+        targets = [
+            layout.disk_target(disk.name, knob)
+            for disk in storage.disks
+            for knob in layout.DISK_KNOBS
+        ]
+        values = {str(each): DiskDriver(machine).read(each) or "" for each in targets}
+        scheme, before_us = self._desired.kubelet_scheme, {**values, **self._originals}
+        planned = blkio.plan_blkio(self._intent, storage, scheme, before_us)
+        held = {each.target for each in self._desired.settings if layout.is_about_disk(each.target)}
+        self.disks_have_moved = held != {e.target for e in (*planned.knobs, *planned.weights)}
+        self._lost = [IoProblem(each.field, each.cause) for each in planned.problems.values()]
+        self._controls = {**blkio.controls_on(storage, values), **planned.controls}
+        self._devices_stamp = stamp
+
+    def _decide(self, pods: Sequence[Pod]) -> bool:
+        """True if the goals are new."""
+        if (pods, self._devices_stamp) == self._decided_from:
+            return False
+        volumes = locate_volumes(self._machine, self._desired.kubelet_root, pods, self._storage)
+        self._goals = io_goals(self._intent, pods, self._storage, volumes, self._controls)
+        self._decided_from = pods, self._devices_stamp
+        return True
+
+    def _rates(self) -> dict[Knob, float]:
+        """Since the last sample. A cgroup that is new has none."""
+        now = self._machine.now()
+        seconds, earlier = now - self._sampled_at, self._counters
+        if seconds < _SHORTEST_SAMPLE:
+            return {}
+        counts: dict[Knob, int] = {}
+        weighed = {cgroup for members in self._parents.values() for cgroup in members}
+        for cgroup in {knob.cgroup for knob in self._watched}:
+            counts.update(self._files.counters(cgroup, for_weights=cgroup in weighed))
+        self._counters = {knob: counts.get(knob, 0) for knob in self._watched}
+        self._sampled_at = now
+        return {
+            knob: max(0, count - earlier[knob]) / seconds
+            for knob, count in self._counters.items()
+            if knob in earlier
+        }
+
+    def _members_of_slices(self) -> dict[Setting, dict[str, int]]:
+        """For each weight of a class slice: its pods' cgroups, and their classes' weights."""
+        scheme, parents = self._desired.kubelet_scheme, {}
+        for setting in () if self.disks_have_moved else self._desired.settings:
+            weight, name = layout.weight_parts(setting.target), setting.target.name
+            if weight and name in (scheme.burstable, scheme.best_effort):
+                parent = cgroup_of(name)
+                parents[setting] = {
+                    home.cgroup: self._goals.class_weights[uid, weight[1]]
+                    for uid, home in self._homes.items()
+                    if (uid, weight[1]) in self._goals.class_weights
+                    and posixpath.dirname(home.cgroup) == parent
+                }
+        return parents
+
+    def _refine(self, rates: Mapping[Knob, float], writes: Writes) -> None:
+        """Kubernetes' classes are not ours, so a slice weighs what its busy pods weigh."""
+        driver, refined = CgroupDriver(self._machine), io_store.load_refined(self._machine)
+        for setting, members in self._parents.items():
+            disk, is_mixed = _disk_of(setting), len(set(members.values())) > 1
+            now = int(refined.get(str(setting.target), ("", setting.value))[1])
+            activities = [
+                (weight, _activity(rates, cgroup, disk) if is_mixed else 0)
+                for cgroup, weight in members.items()
+            ]
+            wanted = str(parent_weight(now, activities)) if members else setting.value
+            # With no refinement, any other value is plain drift, and is repaired as that.
+            is_ours = wanted != setting.value or str(setting.target) in refined
+            if is_ours and driver.read_weight(setting.target) not in (wanted, None):
+                with writes.to(cgroup_of(setting.target.name)):
+                    driver.refine(setting, wanted)
+
+
+def _disk_of(weight: Setting) -> str:
+    return weight.target.attribute.rpartition("/")[2]
+
+
+def _activity(rates: Mapping[Knob, float], cgroup: str, disk: str) -> float:
+    return sum(
+        rates.get(Knob(cgroup, disk, name), 0) / (_BYTES_PER_OPERATION if is_bytes(name) else 1)
+        for name in MOST
+    )

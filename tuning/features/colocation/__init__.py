@@ -1,0 +1,1 @@
+"""Idle capacity for batch pods: offers, suppression, eviction and limits."""

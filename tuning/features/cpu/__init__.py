@@ -1,0 +1,1 @@
+"""The allocation, and the cpusets of host work and of the pools."""

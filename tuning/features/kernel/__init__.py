@@ -1,0 +1,1 @@
+"""The kernel's knobs, huge pages and boot arguments."""

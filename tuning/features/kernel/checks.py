@@ -1,0 +1,92 @@
+"""Whether the kernel does what it was told. Only a setting's own value can fail an apply."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from tuning.features.kernel import knobs
+from tuning.features.kernel.huge_pages import found_counts, plan_pools
+from tuning.model.idset import format_list
+from tuning.model.intent import ISOLATED
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.quantity import exact_bytes
+from tuning.model.sections.kernel import KernelFacts
+from tuning.model.setting import Change, Check, Setting, Status, Target
+from tuning.model.snapshot import Snapshot
+
+
+def missing_knob(setting: Setting, values: dict[str, str]) -> Check | None:
+    name = str(setting.target)
+    if values.get(name) != knobs.MISSING:
+        return None
+    advice = "Check its name, load its module, or take it out of the profile."
+    if setting.target.name != knobs.SYSCTL:
+        advice = "This kernel or machine lacks it. Take it out of this host's profile."
+    return Check(name, Status.NOT_ENFORCED, setting.value, knobs.MISSING, advice, decisive=False)
+
+
+def reboot_check(change: Change, is_configured: bool, facts: KernelFacts | None) -> Check:
+    name = str(change.target)
+    if facts and not facts.loader:
+        advice = "It is not configured, and there is no boot loader that nodetune can write to."
+        return Check(name, Status.DRIFT, change.after, change.before, advice, decisive=False)
+    if is_configured:
+        advice = "It is configured, and a reboot is pending."
+        return Check(name, Status.PENDING, change.after, change.before, advice)
+    advice = "It is not configured. Run `nodetune apply`, and then reboot."
+    return Check(name, Status.DRIFT, change.after, change.before, advice)
+
+
+def kernel_checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changing: Collection[Target]
+) -> Iterator[Check]:
+    if not (desired.intent and desired.allocation and snapshot.kernel):
+        return
+    kernel, facts, quiet = desired.intent.kernel, snapshot.kernel, desired.quiet_cpus
+    if kernel.irqs:
+        staying = ", ".join(name for name, cpus in live.fixed_irqs.items() if cpus & quiet)
+        yield Check(
+            "kernel-managed IRQs on quiet CPUs", Status.OK, None, staying or "none", decisive=False
+        )
+    if kernel.boot.nohz_full and facts.nohz_full is None:
+        yield _effect("nohz_full", format_list(quiet), knobs.MISSING, "NO_HZ_FULL")
+    if knobs.COMMAND_LINE not in changing:
+        yield from _boot_effects(desired, snapshot, facts)
+
+
+def _effect(name: str, wanted: str, found: str, option: str) -> Check:
+    if wanted == found:
+        return Check(name, Status.OK, wanted, found, decisive=False)
+    advice = f"The kernel ignores the argument. It needs CONFIG_{option}; see `dmesg`."
+    return Check(name, Status.NOT_ENFORCED, wanted, found, advice, decisive=False)
+
+
+def _boot_effects(desired: Desired, snapshot: Snapshot, facts: KernelFacts) -> Iterator[Check]:
+    assert desired.intent and desired.allocation, "an untuned node has no arguments"
+    kernel, quiet = desired.intent.kernel, desired.quiet_cpus
+    if kernel.boot.nohz_full and facts.nohz_full is not None:
+        wanted, found = (format_list(each - {0}) or "none" for each in (quiet, facts.nohz_full))
+        yield _effect("nohz_full", wanted, found, "NO_HZ_FULL")
+    if kernel.boot.rcu_nocbs:
+        found = "offloaded" if facts.offloads_rcu else "not offloaded"
+        yield _effect("rcu_nocbs", "offloaded", found, "RCU_NOCB_CPU")
+    if "domain" in kernel.boot.isolcpus:
+        wanted, found = (format_list(e - {0}) or "none" for e in (quiet, snapshot.system.isolcpus))
+        yield _effect("isolcpus", wanted, found, "CPU_ISOLATION")
+    granted = found_counts(snapshot.values)
+    isolated = (desired.own_allocation or desired.allocation).cpus[ISOLATED]
+    for pool in plan_pools(kernel.huge_pages, isolated, snapshot):
+        size = pool.entry.size_bytes
+        for nodes in [list(pool.counts)] if pool.is_spread else [[n] for n in pool.counts]:
+            count = sum(granted.get((node, size), 0) for node in nodes)
+            if pool.entry.at_boot:
+                is_whole = count == pool.entry.count
+                yield Check(
+                    f"huge pages of {exact_bytes(size)} on NUMA node {format_list(nodes)}",
+                    Status.OK if is_whole else Status.DRIFT,
+                    str(pool.entry.count),
+                    str(count),
+                    "" if is_whole else "Ask for fewer, or reboot if somebody has changed them.",
+                    decisive=False,
+                )

@@ -1,0 +1,132 @@
+"""The driver of the kernel's live knobs. A knob that this kernel lacks reads as None."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from tuning.features.kernel import irqs, knobs
+from tuning.features.kernel.memory_daemons import MemoryDaemons
+from tuning.features.kernel.sysctls import PAIRS
+from tuning.host.machine import Machine
+from tuning.model import layout
+from tuning.model.errors import HostError
+from tuning.model.idset import format_list, format_mask, parse_list, parse_mask
+from tuning.model.quantity import exact_bytes
+from tuning.model.setting import Target
+
+CPU_HOME, NODE_HOME = "/sys/devices/system/cpu", "/sys/devices/system/node"
+_MASKS = {
+    knobs.WORKQUEUES: "/sys/devices/virtual/workqueue/cpumask",
+    knobs.WRITEBACK: "/sys/bus/workqueue/devices/writeback/cpumask",
+}
+_THP = "/sys/kernel/mm/transparent_hugepage/enabled"
+_PER_CPU = {
+    knobs.GOVERNOR: "cpufreq/scaling_governor",
+    knobs.IDLE_LATENCY: "power/pm_qos_resume_latency_us",
+}
+_ODD_LATENCIES = {"0": knobs.ANY_LATENCY, "n/a": "0us"}  # by the kernel's spelling
+_HUGE_PAGE_ATTEMPTS = 5
+
+
+class KernelDriver:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._daemons = MemoryDaemons(machine)
+
+    def read(self, target: Target) -> str | None:
+        machine = self._machine
+        if target == knobs.IRQS:
+            return irqs.read_reach(machine)
+        if target in _MASKS:
+            # The plain file also leaves out the CPUs of isolated partitions.
+            mask = machine.line(f"{_MASKS[target]}_requested") or machine.line(_MASKS[target])
+            return format_list(parse_mask(mask)) or None
+        if target == knobs.TRANSPARENT_HUGE_PAGES:
+            chosen = re.search(r"\[(.+)\]", machine.line(_THP))
+            return chosen[1] if chosen else None
+        if target in _PER_CPU:
+            return knobs.format_by_cpu(self._by_cpu(target)) or None
+        if target.name == knobs.SYSCTL:
+            text = machine.read(_sysctl_path(target.attribute))
+            return None if text is None else " ".join(text.split())
+        if target.name.startswith(knobs.MEMORY_DAEMONS):
+            return self._daemons.read(target.name)
+        return self._huge_pages(target)
+
+    def write(self, target: Target, value: str | None) -> None:
+        machine = self._machine
+        if value is None:
+            return
+        if target == knobs.IRQS:
+            irqs.write_reach(machine, value)
+        elif target in _MASKS:
+            machine.poke(_MASKS[target], format_mask(parse_list(value)))
+        elif target == knobs.TRANSPARENT_HUGE_PAGES:
+            machine.poke(_THP, value)
+        elif target in _PER_CPU:
+            self._write_by_cpu(target, knobs.parse_by_cpu(value))
+        elif target.name == knobs.SYSCTL:
+            # The kernel refuses this zero, and gives it when the partner is written, next.
+            if not (value == "0" and target.attribute in dict(PAIRS)):
+                machine.poke(_sysctl_path(target.attribute), value)
+        elif target.name.startswith(knobs.MEMORY_DAEMONS):
+            self._daemons.write(target.name, value)
+        else:
+            self._write_huge_pages(target, value)
+
+    def _by_cpu(self, target: Target) -> dict[int, str]:
+        machine, is_latency = self._machine, target == knobs.IDLE_LATENCY
+        if is_latency and machine.line(f"{CPU_HOME}/cpuidle/current_driver") in ("", "none"):
+            return {}  # the files are there, and nothing heeds them
+        texts = {
+            cpu: machine.line(f"{CPU_HOME}/cpu{cpu}/{_PER_CPU[target]}")
+            for cpu in parse_list(machine.line(f"{CPU_HOME}/online"))
+        }
+        return {
+            cpu: _ODD_LATENCIES.get(text, f"{text}us") if is_latency else text
+            for cpu, text in texts.items()
+            if text
+        }
+
+    def _write_by_cpu(self, target: Target, values: dict[int, str]) -> None:
+        spellings = {ours: kernels for kernels, ours in _ODD_LATENCIES.items()}
+        for cpu, found in sorted(self._by_cpu(target).items()):
+            value = values.get(cpu, found)
+            if value != found:
+                if target == knobs.IDLE_LATENCY:
+                    value = spellings.get(value, value.removesuffix("us"))
+                self._machine.poke(f"{CPU_HOME}/cpu{cpu}/{_PER_CPU[target]}", value)
+
+    def _huge_pages(self, target: Target) -> str | None:
+        """Pages that are given up while in use stay as surplus, until they are free."""
+        total, surplus = (
+            self._machine.line(f"{_pool(target)}/{name}_hugepages") for name in ("nr", "surplus")
+        )
+        return str(int(total) - int(surplus or 0)) if total else None
+
+    def _write_huge_pages(self, target: Target, count: str) -> None:
+        """The kernel grants what it can, and reports no error."""
+        machine, parts = self._machine, knobs.huge_page_parts(target)
+        if parts is None:
+            raise HostError(f"{target} is no knob that nodetune knows")
+        for _ in range(_HUGE_PAGE_ATTEMPTS):
+            machine.poke(f"{_pool(target)}/nr_hugepages", count)
+            granted = self._huge_pages(target)
+            if granted == count:
+                return
+            with contextlib.suppress(OSError):  # a kernel may be built without it
+                machine.poke(f"{NODE_HOME}/{target.name}/compact", "1")
+            machine.sleep(1)
+        raise HostError(
+            f"NUMA node {parts[0]} needs {count} huge pages of {exact_bytes(parts[1])}, and the "
+            f"kernel granted {granted}\nAsk for fewer, or take them at boot with `atBoot: true`."
+        )
+
+
+def _pool(target: Target) -> str:
+    return layout.safe_path(f"{NODE_HOME}/{target.name}/hugepages/{target.attribute}")
+
+
+def _sysctl_path(name: str) -> str:
+    return layout.safe_path(f"/proc/sys/{name.translate(str.maketrans('./', '/.'))}")

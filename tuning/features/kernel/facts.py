@@ -1,0 +1,76 @@
+"""Reading the kernel's part of a snapshot."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from tuning.features.kernel import knobs, sysctls
+from tuning.features.kernel.boot_loaders import find_loader, other_arguments
+from tuning.features.kernel.drivers import CPU_HOME, NODE_HOME
+from tuning.host import envfile
+from tuning.host.machine import Machine
+from tuning.model.errors import HostError
+from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask
+from tuning.model.ledger import Ledger
+from tuning.model.sections.kernel import TUNING_KEYS, KernelFacts, KernelIntent, key_of
+from tuning.model.setting import Target
+
+_UNIT_HOMES = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
+_IRQBALANCE_FILES = ("/etc/default/irqbalance", "/etc/sysconfig/irqbalance")
+
+
+def interests(ledger: Ledger, asked: KernelIntent | None) -> list[KernelIntent]:
+    """Whatever a plan may lead to: the profile at hand, the applied one, or a rollback."""
+    known = (each.intent for each in (ledger.current, ledger.previous) if each)
+    return [*filter(None, [asked]), *(each.kernel for each in known if each)]
+
+
+def knob_targets(machine: Machine, intents: Sequence[KernelIntent]) -> Iterator[Target]:
+    yield from knobs.FIXED_KNOBS
+    for name in (*sysctls.COMMON, *(name for each in intents for name in each.sysctls)):
+        yield knobs.sysctl(name)
+    for node in machine.names(NODE_HOME):
+        if (number := node.removeprefix("node")).isdigit():
+            yield from knobs.memory_daemons(int(number))
+        for size in machine.names(f"{NODE_HOME}/{node}/hugepages"):
+            if parts := knobs.huge_page_parts(f"{node} {size}"):
+                yield knobs.huge_pages(*parts)
+
+
+def read_kernel(machine: Machine, ledger: Ledger, intents: Sequence[KernelIntent]) -> KernelFacts:
+    named = (word for each in intents for word in each.boot.arguments)
+    keys = {*TUNING_KEYS.split(), *ledger.boot_keys, *map(key_of, named)}
+    loader, configured = find_loader(machine), None
+    running = machine.value("/proc/cmdline").partition(" -- ")[0].split()
+    with contextlib.suppress(HostError):  # a broken grubby matters only to a profile that needs it
+        configured = other_arguments(loader) if loader else None
+    tick = machine.read(f"{CPU_HOME}/nohz_full")
+    governors = machine.value(f"{CPU_HOME}/cpu0/cpufreq/scaling_available_governors")
+    return KernelFacts(
+        loader=loader.name if loader and configured is not None else "",
+        configured=tuple(
+            word for word in (running if configured is None else configured) if key_of(word) in keys
+        ),
+        running=tuple(word for word in running if key_of(word) in keys),
+        nohz_full=None if tick is None else parse_list(tick.replace("(null)", "").strip("\0")),
+        offloads_rcu=any(key_of(word) == "rcu_nocbs" for word in running) and _has_rcuo(machine),
+        governors=tuple(sorted(governors.split())),
+        irqbalance_bans=_irqbalance_bans(machine),
+    )
+
+
+def _has_rcuo(machine: Machine) -> bool:
+    pids = sorted(filter(str.isdigit, machine.names("/proc")), key=int)
+    return any(machine.line(f"/proc/{pid}/comm").startswith("rcuo") for pid in pids)
+
+
+def _irqbalance_bans(machine: Machine) -> IdSet | None:
+    if not any(machine.exists(f"{home}/irqbalance.service") for home in _UNIT_HOMES):
+        return None
+    values = envfile.variables("\n".join(map(machine.value, _IRQBALANCE_FILES)))
+    try:
+        mask = parse_mask(values.get("IRQBALANCE_BANNED_CPUS", "").strip())
+        return mask or parse_list(values.get("IRQBALANCE_BANNED_CPULIST", ""))
+    except ValueError:
+        return EMPTY

@@ -1,0 +1,1 @@
+"""Kubelet's drop-in, and what a restart with it costs."""

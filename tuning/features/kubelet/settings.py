@@ -1,0 +1,138 @@
+"""The settings that carry our drop-in to kubelet, and what stands in their way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from tuning.features.kubelet.fields import DropIn
+from tuning.features.kubelet.rules import NEWEST_KNOWN, start_faults
+from tuning.features.render import render
+from tuning.model import layout
+from tuning.model.errors import Problem, refusal
+from tuning.model.kube import kubelet_config as config_of
+from tuning.model.setting import Kind, Setting, Target, Trigger
+from tuning.model.snapshot import Fields, Kubelet, Snapshot
+
+OLDEST_SUPPORTED = {"k3s": 32, "rke2": 32}
+OLDEST_WITH_DROP_INS = 30
+TRIED = "kubeadm"
+
+
+def drop_in_path(kubelet: Kubelet) -> str:
+    return f"{layout.safe_path(kubelet.config_dir)}/{layout.KUBELET_DROP_IN}"
+
+
+def kubelet_settings(drop_in: DropIn, kubelet: Kubelet) -> list[Setting]:
+    if not drop_in.fields:
+        return []
+    _require_drop_in_support(kubelet)
+    settings = [
+        Setting(
+            Target(Kind.KUBELET, "kubelet", name),
+            json.dumps(value, sort_keys=True),
+            drop_in.reasons[name],
+        )
+        for name, value in drop_in.fields.items()
+    ]
+    text = render(
+        "kubelet.conf", api_version=config_of.API_VERSION, kind=config_of.KIND, settings=settings
+    )
+    hook = render("kubelet-unit.conf", config_dir=kubelet.config_dir, copy=layout.STARTED_DROP_INS)
+    settings += [
+        Setting(Target(Kind.FILE, drop_in_path(kubelet)), text, "kubelet's part of the profile"),
+        Setting(
+            Target(Kind.FILE, layout.drop_in(kubelet.unit)),
+            hook,
+            "records what kubelet starts with",
+            (Trigger.RELOAD,),
+        ),
+    ]
+    if not kubelet.reads_config_dir and kubelet.flag_home:
+        home = kubelet.flag_home
+        target = Target(Kind.FLAG, layout.safe_path(home.file), layout.safe_name(home.variable))
+        settings.append(
+            Setting(target, f"--config-dir={kubelet.config_dir}", "makes kubelet read drop-ins")
+        )
+    return settings
+
+
+def _require_drop_in_support(kubelet: Kubelet) -> None:
+    minor = config_of.minor_version(kubelet)
+    oldest = OLDEST_SUPPORTED.get(kubelet.distribution, OLDEST_WITH_DROP_INS)
+    if minor is not None and minor < oldest:
+        raise refusal(
+            "kubelet",
+            f"kubelet {kubelet.version} has no dependable configuration drop-ins",
+            f"Upgrade the node to 1.{oldest} or later.",
+        )
+    if not kubelet.reads_config_dir and not kubelet.flag_home:
+        raise refusal(
+            "kubelet",
+            f"{kubelet.unit} takes no flags from an environment file",
+            f"Add --config-dir={kubelet.config_dir} to its ExecStart line.",
+        )
+
+
+def kubelet_conflicts(ours: Fields, snapshot: Snapshot) -> list[Problem]:
+    """What would override our drop-in, or stop kubelet from starting with it."""
+    if not ours:
+        return []
+    kubelet = snapshot.kubelet
+    overridden = list(_overridden(ours, kubelet))
+    broken = [
+        Problem("kubelet", f"kubelet would not start: {fault}", "Correct or remove it.")
+        for fault in kubelet.faults
+    ]
+    config = config_of.configured(kubelet, ours)
+    return overridden + broken or start_faults(
+        config, snapshot.topology, config_of.minor_version(kubelet)
+    )
+
+
+def _overridden(ours: Fields, kubelet: Kubelet) -> Iterator[Problem]:
+    config = config_of.configured(kubelet, ours)
+    if_we_won = config_of.merge_layers(config, {"": ours}, {})
+    for name in ours:
+        if config[name] == if_we_won[name]:
+            continue
+        if name in kubelet.flags:
+            culprit = f"the flag --{config_of.FIELDS[name][0]}"
+        else:
+            last = max(
+                (path for path, fields in kubelet.drop_ins.items() if name in fields), default=""
+            )
+            culprit = f"{kubelet.config_dir}/{last}"
+        yield Problem(
+            "reserved" if "eserved" in name else f"kubelet.{name}",
+            f"{culprit} overrides {name}",
+            f"It gives {config_of.shown(config[name])}, and the profile needs "
+            f"{config_of.shown(if_we_won[name]) or 'it unset'}.\nRemove it, and apply again.",
+        )
+
+
+def kubelet_warnings(ours: Fields, kubelet: Kubelet) -> Iterator[str]:
+    if not ours:
+        return
+    if not kubelet.installed:
+        yield (
+            "There is no kubelet here yet. Its part waits on disk, for a kubeadm kubelet "
+            f"like 1.{NEWEST_KNOWN}."
+        )
+    elif not kubelet.joined:
+        yield "This node has not joined a cluster. Kubelet's part waits on disk until it does."
+    elif kubelet.running is None:
+        yield f"{kubelet.unit} is not running. It reads its new configuration when it starts."
+    if kubelet.distribution != TRIED:
+        yield (
+            f"Kubelet is laid out as by {kubelet.distribution}, which was not tried on a real node."
+        )
+    for name in ours:
+        if name in kubelet.flags:
+            yield f"The flag --{config_of.FIELDS[name][0]} overrides {name} in the drop-in."
+    home = kubelet.flag_home
+    if home and home.set_in_unit and not kubelet.reads_config_dir:
+        yield (
+            f"{kubelet.unit} sets {home.variable} itself. Its words are copied to {home.file}, "
+            "which takes precedence; edit them there from now on."
+        )

@@ -1,0 +1,1 @@
+"""What really ran on the quiet CPUs."""

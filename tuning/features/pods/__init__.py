@@ -1,0 +1,1 @@
+"""Pods' classes, and each pod's CPUs and memory nodes."""

@@ -1,0 +1,211 @@
+"""Whether the running pods still fit, in their pools and in kubelet's admission."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tuning.features.kubelet.rules import FULL_CORES, STRICT
+from tuning.features.pods.placements import planned_placements
+from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
+from tuning.model.kube import kubelet_config as config_of
+from tuning.model.kube.placement import Placement
+from tuning.model.kube.pod import Pod
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.quantity import counted, format_millis, rough_bytes
+from tuning.model.snapshot import Fields, Snapshot
+from tuning.model.topology import Topology
+
+OVERSOLD = "A pool is oversold"
+
+
+@dataclass(frozen=True)
+class PoolLoad:
+    name: str
+    cpus: int
+    pods: int | None  # None where the pods are unknown
+    requested_millis: int | None
+    schedulable_millis: int  # what the scheduler, which knows no pools, could put here
+
+
+def pool_requests(desired: Desired, placements: Sequence[Placement]) -> dict[str, int]:
+    """Millicores, for each pool that has CPUs."""
+    sets = desired.allocation.cpus if desired.allocation else {}
+    requests = {name: 0 for name, cpus in sets.items() if cpus and name not in (RESERVED, ISOLATED)}
+    # Those live on what is idle, whatever their pool's size.
+    is_elastic = desired.intent and desired.intent.colocation.is_on
+    for placement in placements:
+        if placement.home in requests and not (
+            is_elastic and placement.claim.pod_class == RECLAIMED
+        ):
+            requests[placement.home] += placement.claim.cpu_millis
+    return requests
+
+
+def oversold(
+    desired: Desired, placements: Sequence[Placement], only: str | None = None
+) -> list[str]:
+    sets = desired.allocation.cpus if desired.allocation else {}
+    return [
+        f"running pods request {format_millis(millis)} CPUs, and {name} has {len(sets[name])}"
+        for name, millis in pool_requests(desired, placements).items()
+        if millis > len(sets[name]) * 1000 and only in (None, name)
+    ]
+
+
+def pool_loads(desired: Desired, snapshot: Snapshot, live: Live | None) -> list[PoolLoad]:
+    if not desired.allocation:
+        return []
+    config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
+    is_known = live is not None and live.pods is not None
+    placements = planned_placements(desired, snapshot, live) if live else []
+    elsewhere = {each.claim.uid for each in placements if each.home != SHARED}
+    spoken_for = sum(
+        pod.cpu_millis for pod in (live and live.pods) or () if pod.cgroup_uid in elsewhere
+    )
+    schedulable = config_of.allocatable_millis(config, snapshot.topology) - spoken_for
+    return [
+        PoolLoad(
+            name,
+            len(desired.allocation.cpus[name]),
+            sum(each.home == name for each in placements) if is_known else None,
+            millis if is_known else None,
+            schedulable if name == SHARED else 0,
+        )
+        for name, millis in pool_requests(desired, placements).items()
+    ]
+
+
+def reachable_memory(desired: Desired, topology: Topology) -> int | None:
+    """The memory left to everything outside the isolated set, where that is not all of it."""
+    if not desired.allocation or desired.allocation.mems[SHARED] == topology.memory_nodes:
+        return None
+    nodes = [node for node in topology.nodes if node.id in desired.allocation.mems[SHARED]]
+    return sum((node.memory_bytes or 0) - node.hugepage_bytes for node in nodes) or None
+
+
+def capacity_warnings(desired: Desired, snapshot: Snapshot, live: Live | None) -> Iterator[str]:
+    for load in pool_loads(desired, snapshot, live):
+        excess = load.schedulable_millis - load.cpus * 1000
+        if excess > 0:
+            yield (
+                f"The scheduler can place {format_millis(load.schedulable_millis)} CPUs of "
+                f"requests on {load.name}, which has {load.cpus}. A placeholder pod that "
+                f"requests {format_millis(excess)} more would keep its books right."
+            )
+    for why in oversold(desired, planned_placements(desired, snapshot, live) if live else []):
+        yield f"{OVERSOLD}: {why}."
+    reachable = reachable_memory(desired, snapshot.topology)
+    config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
+    allocatable = config_of.allocatable_memory(config, snapshot.topology)
+    if reachable and allocatable:
+        yield (
+            f"Pods and host work can reach {rough_bytes(reachable)} of memory, and allocatable is "
+            f"{rough_bytes(allocatable)}. Past the first figure, they are killed, not evicted."
+        )
+
+
+def why_memory_overflows(desired: Desired, topology: Topology, pods: Sequence[Pod]) -> str:
+    reachable, requested = (
+        reachable_memory(desired, topology),
+        sum(pod.memory_bytes for pod in pods),
+    )
+    if reachable and requested > reachable:
+        return (
+            f"running pods request {rough_bytes(requested)}, and could reach "
+            f"{rough_bytes(reachable)}"
+        )
+    return ""
+
+
+def admits_less(before: Fields, after: Fields, topology: Topology) -> bool:
+    """Whether some set of pods that fits `before` might not fit `after`."""
+    strictness = (
+        "cpuManagerPolicy",
+        "cpuManagerPolicyOptions",
+        "memoryManagerPolicy",
+        "topologyManagerPolicy",
+        "topologyManagerScope",
+    )
+    return (
+        config_of.reserved_millis(after) > config_of.reserved_millis(before)
+        or (config_of.withheld_memory(after, topology) or 0)
+        > (config_of.withheld_memory(before, topology) or 0)
+        or any(after[name] not in (before[name], config_of.FIELDS[name][1]) for name in strictness)
+    )
+
+
+def why_unadmittable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:
+    """Kubelet admits running pods anew at each start, and kills those that it refuses."""
+    millis, allocatable = (
+        sum(pod.cpu_millis for pod in pods),
+        config_of.allocatable_millis(config, topology),
+    )
+    if millis > allocatable:
+        return (
+            f"running pods request {format_millis(millis)} CPUs and allocatable would be "
+            f"{format_millis(allocatable)}, so kubelet would kill some"
+        )
+    memory, room = (
+        sum(pod.memory_bytes for pod in pods),
+        config_of.allocatable_memory(config, topology),
+    )
+    if room is not None and memory > room:
+        return (
+            f"running pods request {rough_bytes(memory)} and allocatable would be "
+            f"{rough_bytes(room)}, so kubelet would kill some"
+        )
+    for name in sorted({name for pod in pods for name in pod.huge_pages}):
+        asked = sum(pod.huge_pages.get(name, 0) for pod in pods)
+        there = sum(node.hugepages.get(name, 0) for node in topology.nodes)
+        if asked > there:
+            return (
+                f"running pods request {rough_bytes(asked)} of {name} and there would be "
+                f"{rough_bytes(there)}, so kubelet would kill some"
+            )
+    return _why_unpinnable(config, topology, pods) or _why_unbindable(config, topology, pods)
+
+
+def _why_unpinnable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:
+    if config["cpuManagerPolicy"] != "static":
+        return ""
+    free = topology.online - config_of.reserved_cpus(config)
+    threads = len(topology.online) // len(topology.cores)
+    widest = max(len(node.cpus & free) for node in topology.cpu_nodes)
+    for pod in pods:
+        if config_of.option_is_on(config, FULL_CORES) and any(n % threads for n in pod.whole_cpus):
+            return f"{pod} asks for part of a core, and {FULL_CORES} would kill it"
+        together = sum if config["topologyManagerScope"] == "pod" else max
+        if (
+            config["topologyManagerPolicy"] == "single-numa-node"
+            and together([0, *pod.whole_cpus]) > widest
+        ):
+            return (
+                f"{pod} asks for more than the {counted(widest, 'CPU')} of a NUMA node, and "
+                "single-numa-node would kill it"
+            )
+    if config_of.option_is_on(config, STRICT) and sum(sum(pod.whole_cpus) for pod in pods) >= len(
+        free
+    ):
+        return "pinned pods would take every unreserved CPU, and kubelet could not restart"
+    return ""
+
+
+def _why_unbindable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:
+    if (config["memoryManagerPolicy"], config["topologyManagerPolicy"]) != (
+        "Static",
+        "single-numa-node",
+    ):
+        return ""
+    reserved = config_of.numa_reservations(config)
+    widest = max(
+        (node.memory_bytes or 0) - node.hugepage_bytes - reserved.get(node.id, 0)
+        for node in topology.nodes
+    )
+    for pod in pods:
+        if pod.qos == "Guaranteed" and 0 < widest < pod.memory_bytes:
+            return (
+                f"{pod} asks for more memory than a NUMA node has, and single-numa-node may kill it"
+            )
+    return ""

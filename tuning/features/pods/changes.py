@@ -1,0 +1,145 @@
+"""What a wanted state does to running pods: who moves, and who is harmed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tuning.features.cpu.settings import pod_scheme
+from tuning.features.pods import capacity
+from tuning.features.pods.partition_checks import partition_changes
+from tuning.features.pods.placements import distinct, planned_placements
+from tuning.features.reporting.report import held_batch, held_isolated_cpus
+from tuning.model import layout
+from tuning.model.idset import format_list
+from tuning.model.intent import SHARED
+from tuning.model.kube.placement import Placement, PodCgroup
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.sections.qos import ISOLATED_RESOURCE
+from tuning.model.setting import Change, Impact, Kind, Target
+from tuning.model.snapshot import Snapshot
+
+
+def pod_target(name: str, attribute: str = "") -> Target:
+    return Target(Kind.POD, f"pod {name}", attribute)
+
+
+def differences(
+    placement: Placement, cgroup: PodCgroup, live: Live
+) -> Iterator[tuple[str, str, str]]:
+    """(attribute, wanted, found) for each way in which some container is not as placed."""
+    kubelet_binds_memory = live.memory_state and live.memory_state.policy == "Static"
+    cpus = {each.cpus - placement.may_borrow for each in cgroup.readings}
+    for attribute, wanted, found in (
+        (layout.CPUS, placement.cpus, cpus),
+        (layout.MEMS, placement.mems or live.all_mems, {each.mems for each in cgroup.readings}),
+    ):
+        if found != {wanted} and not (attribute == layout.MEMS and kubelet_binds_memory):
+            yield attribute, format_list(wanted), distinct(found)
+    if placement.is_dedicated and any(each.is_throttled for each in cgroup.readings):
+        yield layout.QUOTA, "none", "a limit"
+
+
+def with_pod_changes(
+    changes: Sequence[Change], desired: Desired, snapshot: Snapshot, live: Live
+) -> list[Change]:
+    placements = planned_placements(desired, snapshot, live)
+    losses = {each.target: each for each in _losses(desired, placements, live)}
+    moves = [each for each in _moves(desired, placements, live) if each.target not in losses]
+    moves += partition_changes(desired, snapshot, live, placements)
+    changes = [*changes, *moves, *losses.values(), *_withdrawals(desired, live)]
+    for attribute, pool, why in _overflows(desired, snapshot, live, placements):
+        target = Target(Kind.CGROUP, pod_scheme(snapshot.kubelet).pods, attribute)
+        index = next(
+            (
+                index
+                for index, each in enumerate(changes)
+                if pool == SHARED and each.target == target
+            ),
+            None,
+        )
+        if index is None:
+            changes.append(
+                Change(
+                    Target(Kind.POD, f"pool {pool}", attribute),
+                    "enough",
+                    "too few",
+                    Impact.DRAIN,
+                    why,
+                )
+            )
+        else:
+            changes[index] = replace(changes[index], impact=Impact.DRAIN, reason=why)
+    return changes
+
+
+def _moves(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
+    """Pods that stay on their birth pool move with it, and need no line of their own."""
+    placed = {each.claim.uid for each in live.checkpoint.placements if not each.is_default}
+    for placement in placements if desired.pod_scheme else ():
+        claim, cgroup = placement.claim, live.cgroups.get(placement.claim.uid)
+        if cgroup and (claim.uid in placed or not placement.is_default):
+            for attribute, wanted, found in differences(placement, cgroup, live):
+                yield Change(
+                    pod_target(claim.name, attribute),
+                    found,
+                    wanted,
+                    Impact.LIVE,
+                    f"{placement.home}: {claim.rule}",
+                )
+
+
+def _losses(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
+    future = {each.claim.uid: each for each in placements}
+    for held in live.checkpoint.placements:
+        after = future.get(held.claim.uid)
+        keeps = after is not None and after.is_dedicated and held.cpus <= after.cpus
+        if held.is_dedicated and held.claim.uid in live.cgroups and not keeps:
+            yield Change(
+                pod_target(held.claim.name, layout.CPUS),
+                format_list(held.cpus),
+                format_list(after.cpus) if after and desired.pod_scheme else None,
+                Impact.DRAIN,
+                f"the dedicated pod {held.claim.name} would lose CPUs {format_list(held.cpus)}",
+            )
+
+
+def _withdrawals(desired: Desired, live: Live) -> Iterator[Change]:
+    """While the agent stays, it advertises what pods hold, whatever the profile says."""
+    pods = live.pods or ()
+    held = {name: held_batch(pods)[name] for name in live.batch_resources}
+    held[ISOLATED_RESOURCE] = held_isolated_cpus(pods)
+    for name, amount in held.items() if desired.intent is None else ():
+        if amount:
+            why = f"pods hold {amount} of {name}, and kubelet would kill them without it"
+            yield Change(Target(Kind.POD, "Node", name), "advertised", None, Impact.DRAIN, why)
+
+
+def _overflows(
+    desired: Desired, snapshot: Snapshot, live: Live, placements: Sequence[Placement]
+) -> Iterator[tuple[str, str, str]]:
+    """(attribute, pool, why) where the change leaves a pool less than its pods request."""
+    current, topology = snapshot.ledger.current, snapshot.topology
+    after, before = desired.allocation, current.allocation
+    if not (after and desired.pod_scheme and (live.cgroups or live.pods)):
+        return
+    known = {each.claim.uid for each in placements}
+    is_blind = live.pods is None and bool(live.cgroups.keys() - known)
+    requested_before = capacity.pool_requests(current, planned_placements(current, snapshot, live))
+    for pool, requested in capacity.pool_requests(desired, placements).items():
+        size_before = len(before.cpus.get(pool, ()) if before else topology.online)
+        shrinks = len(after.cpus[pool]) < size_before
+        if shrinks and is_blind and (before or pool == SHARED):
+            yield layout.CPUS, pool, f"{pool} shrinks, and the running pods could not be read"
+        elif shrinks or requested > requested_before.get(pool, 0):
+            for why in capacity.oversold(desired, placements, pool):
+                yield layout.CPUS, pool, why
+    if (before.mems[SHARED] if before else topology.memory_nodes) - after.mems[SHARED]:
+        dedicated = {each.claim.uid for each in placements if each.is_dedicated}
+        others = [pod for pod in live.pods or () if pod.cgroup_uid not in dedicated]
+        why = capacity.why_memory_overflows(desired, topology, others)
+        if live.pods is None:
+            why = "pods lose memory nodes, and the running pods could not be read"
+        if why:
+            yield layout.MEMS, SHARED, why

@@ -1,0 +1,206 @@
+"""A pod's class, by the profile's rules. A pod's own text can only ever harm that pod."""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import replace
+
+from tuning.features.pods import qos_defaults as defaults
+from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, Intent
+from tuning.model.kube.placement import Claim
+from tuning.model.kube.pod import Pod
+from tuning.model.sections.qos import (
+    CPU_PARTITION,
+    DEDICATED,
+    NO_LOAD_BALANCING,
+    NUMA_BINDING,
+    NUMA_EXCLUSIVE,
+    POOL,
+    Qos,
+    Rule,
+    Trait,
+)
+
+_CRITICAL_PRIORITY = 2_000_000_000
+
+
+class _RefusedError(Exception):
+    pass
+
+
+def classify(pod: Pod, intent: Intent) -> Claim:
+    millis, memory = _requests(pod, intent.qos)
+    claim = Claim(
+        pod.cgroup_uid,
+        str(pod),
+        pod.qos,
+        SHARED,
+        "",
+        None,
+        millis,
+        memory,
+        created=pod.created,
+        huge_pages=pod.huge_pages,
+    )
+    try:
+        return _classified(claim, pod, intent)
+    except _RefusedError as refusal:
+        return replace(claim, rule="its marking is refused", fault=str(refusal))
+
+
+def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
+    """A pod that states its size under two names means it once."""
+    names = {**(defaults.RESOURCE_NAMES if qos.use_defaults else {}), **qos.resource_names}
+    totals = {"cpu": 0, "millicpu": 0, "memory": 0}
+    for name, amount in pod.resources.items():
+        if name in names:
+            totals[names[name]] += amount
+    return max(pod.cpu_millis, totals["cpu"] * 1000, totals["millicpu"]), max(
+        pod.memory_bytes, totals["memory"]
+    )
+
+
+def _classified(claim: Claim, pod: Pod, intent: Intent) -> Claim:
+    qos = intent.qos
+    rule, reason = _first_match(pod, qos)
+    traits = _traits(pod, qos)
+    pod_class = rule.pod_class if rule else SHARED
+    pool = (rule.pool if rule else None) or traits.get(POOL)
+    if pool and pool not in intent.pools and qos.use_defaults:
+        pool = defaults.POOL_ALIASES.get(pool, pool)
+    if rule is None and pool is None:
+        pod_class, reason = _unmarked(pod, intent)
+    elif pod_class != SHARED or pool is None:
+        pool = None
+    elif pool in (SHARED, RECLAIMED):
+        pod_class, pool, reason = pool, None, reason or f"it names the pool {pool}"
+    elif pool in intent.pools:
+        reason = reason or f"it names the pool {pool}"
+    else:
+        pools = ", ".join(sorted({SHARED, *intent.pools}))
+        raise _RefusedError(f"it names the pool {pool[:63]!r}, and this node has: {pools}")
+    # A rule that names namespaces is the operator's own grant, and so are its pools.
+    is_granted = rule is not None and bool(rule.namespaces) and pool in (None, rule.pool)
+    if (rule or pool) and not is_granted:
+        _require_permission(pod, pool or pod_class, qos)
+    exclusive = traits.get(NUMA_EXCLUSIVE) == "true"
+    bound = exclusive or traits.get(NUMA_BINDING) == "true"
+    if bound and pod_class != DEDICATED:
+        bound, exclusive, reason = (
+            False,
+            False,
+            f"{reason}; NUMA binding is for dedicated pods only",
+        )
+    of_runtime = traits.get(NO_LOAD_BALANCING) if pod_class == DEDICATED else None
+    return replace(
+        claim,
+        pod_class=pod_class,
+        rule=reason,
+        pool=pool,
+        numa_binding=bound,
+        numa_exclusive=exclusive,
+        cpu_partition=traits.get(CPU_PARTITION, of_runtime) == "true",
+    )
+
+
+def _first_match(pod: Pod, qos: Qos) -> tuple[Rule | None, str]:
+    for index, rule in enumerate(qos.rules):
+        if _matches(rule, pod):
+            return rule, f"qos.rules.{index}: {_evidence(rule, pod)}"
+    if not qos.use_defaults:
+        return None, ""
+    _refuse_unknown_values(pod)
+    return next(
+        ((rule, _evidence(rule, pod)) for rule in defaults.RULES if _matches(rule, pod)), (None, "")
+    )
+
+
+def _matches(rule: Rule, pod: Pod) -> bool:
+    return (
+        rule.annotations.items() <= pod.annotations.items()
+        and rule.labels.items() <= pod.labels.items()
+        and (not rule.namespaces or pod.namespace in rule.namespaces)
+        and (not rule.priority_classes or pod.priority_class in rule.priority_classes)
+        and (not rule.resources or any(pod.resources.get(name) for name in rule.resources))
+    )
+
+
+def _evidence(rule: Rule, pod: Pod) -> str:
+    parts = [f"{key}={value}" for key, value in {**rule.annotations, **rule.labels}.items()]
+    parts += [f"namespace {pod.namespace}"] if rule.namespaces else []
+    parts += [f"priority class {pod.priority_class}"] if rule.priority_classes else []
+    parts += [f"requests {name}" for name in rule.resources if pod.resources.get(name)][:1]
+    return ", ".join(parts)
+
+
+@functools.cache
+def _known_values() -> dict[tuple[str, str], list[str]]:
+    known: dict[tuple[str, str], list[str]] = {}
+    for rule in defaults.RULES:
+        for kind, pairs in (("annotation", rule.annotations), ("label", rule.labels)):
+            for key, value in pairs.items():
+                known.setdefault((kind, key), []).append(value)
+    return known
+
+
+def _refuse_unknown_values(pod: Pod) -> None:
+    for (kind, key), values in _known_values().items():
+        found = (pod.labels if kind == "label" else pod.annotations).get(key)
+        if found is not None and found not in values:
+            raise _RefusedError(
+                f"the {kind} {key} is {found[:63]!r}, not one of {', '.join(values)}"
+            )
+
+
+def _traits(pod: Pod, qos: Qos) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for trait in (*qos.traits, *(defaults.TRAITS if qos.use_defaults else ())):
+        value = _trait_value(trait, pod)
+        if value and (trait.needs is None or found.get(trait.needs) == "true"):
+            found.setdefault(trait.name, value)
+    return found
+
+
+def _trait_value(trait: Trait, pod: Pod) -> str | None:
+    value = pod.annotations.get(trait.annotation)
+    if value is not None and trait.json_key:
+        try:
+            document = json.loads(value)
+        except (ValueError, RecursionError):
+            document = None
+        if not isinstance(document, dict) or not all(
+            isinstance(each, str) for each in document.values()
+        ):
+            raise _RefusedError(
+                f"the annotation {trait.annotation} is not a JSON object of strings"
+            )
+        value = document.get(trait.json_key)
+    if trait.true_values and value is not None:
+        return "true" if value in trait.true_values else "false"
+    if trait.name != POOL and value not in (None, "true", "false"):
+        raise _RefusedError(
+            f'{trait.json_key or trait.annotation} is {str(value)[:63]!r}, not "true" or "false"'
+        )
+    return value
+
+
+def _unmarked(pod: Pod, intent: Intent) -> tuple[str, str]:
+    if pod.is_static:
+        return SYSTEM, "a static pod"
+    if pod.is_daemon:
+        return SYSTEM, "a DaemonSet's pod"
+    if pod.priority >= _CRITICAL_PRIORITY:
+        return SYSTEM, "critical priority"
+    if pod.qos == "BestEffort" and intent.reclaim_best_effort:
+        return RECLAIMED, "qos.bestEffort"
+    return SHARED, "unmarked"
+
+
+def _require_permission(pod: Pod, what: str, qos: Qos) -> None:
+    allowed = qos.namespaces.get(what, defaults.NAMESPACES)
+    if what not in (SHARED, RECLAIMED) and not {"*", pod.namespace} & set(allowed):
+        raise _RefusedError(
+            f"the namespace {pod.namespace} may not claim {what}; "
+            f"qos.namespaces.{what} allows: {', '.join(allowed) or 'none'}"
+        )

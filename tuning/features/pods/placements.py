@@ -1,0 +1,61 @@
+"""Where a live node's pods belong under a wanted state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from tuning.features.cpu.reservation import in_force
+from tuning.features.pods.place import current_claims, place
+from tuning.model import layout
+from tuning.model.idset import IdSet, format_list
+from tuning.model.intent import RECLAIMED, SHARED
+from tuning.model.kube.placement import Checkpoint, Placement, PodCgroup
+from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.snapshot import Snapshot
+
+
+def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list[Placement]:
+    """The agent's own decision, from the same inputs."""
+    desired, _ = in_force(desired, snapshot.reservation, snapshot.topology)
+    if not (desired.intent and desired.allocation):
+        return []
+    claims = current_claims(desired.intent, live.listed_pods, live.checkpoint, live.cgroups)
+    if desired.kubelet_pins_pods:
+        rule = "kubelet's static policy"
+        claims = [
+            each
+            if each.pod_class == RECLAIMED and desired.intent.colocation.is_on
+            else replace(each, pod_class=SHARED, pool=None, rule=rule, fault="")
+            for each in claims
+        ]
+    return place(
+        desired.intent, desired.allocation, snapshot.topology, claims, live.checkpoint.assignments
+    )
+
+
+def distinct(sets: Iterable[IdSet]) -> str:
+    """One list, or "0-3 and 2" where cgroups disagree."""
+    return " and ".join(sorted(set(map(format_list, sets))))
+
+
+def group_values(
+    scheme: PodScheme, cgroups: Mapping[str, PodCgroup], checkpoint: Checkpoint
+) -> dict[str, str]:
+    """The effect of the birth pools: what pods have that were not placed one by one."""
+    placed = {each.claim.uid for each in checkpoint.placements if not each.is_default}
+    values = {}
+    for group in (scheme.pods, scheme.best_effort_pods):
+        readings = [
+            reading
+            for pod in cgroups.values()
+            if pod.uid not in placed
+            and (pod.qos == "BestEffort") == (group == scheme.best_effort_pods)
+            for reading in pod.readings
+        ]
+        if readings:
+            values[f"{group} {layout.CPUS}"] = distinct(each.cpus for each in readings)
+            values[f"{group} {layout.MEMS}"] = distinct(each.mems for each in readings)
+    return values

@@ -1,0 +1,301 @@
+"""One round over a node's pods: decide, record, then write what differs.
+
+The agent and the transaction both use it, under the same lock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from tuning.features.pods.partitions import spare_cpus, why_unsupported
+from tuning.features.pods.place import birth_cpus, birth_pool, current_claims, memory_of, place
+from tuning.host import store
+from tuning.host.cgroups.cpusets import Sets, Wanted, Writes
+from tuning.host.cgroups.reconciler import PodCgroups
+from tuning.host.cgroups.tree import CPUSET_FILES, PodPlace, cgroup_of
+from tuning.host.machine import Machine, describe
+from tuning.model import layout
+from tuning.model.allocation import Allocation
+from tuning.model.idset import EMPTY, IdSet, format_list, parse_list, union
+from tuning.model.intent import ISOLATED, RESERVED, SHARED, Intent
+from tuning.model.kube.placement import Checkpoint, Placement
+from tuning.model.kube.pod import Pod
+from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.sections.qos import DEDICATED
+from tuning.model.topology import Topology
+
+if TYPE_CHECKING:
+    from tuning.features.pods.partition_files import PartitionKeeper
+
+
+class PodKeeper:
+    def __init__(
+        self,
+        machine: Machine,
+        intent: Intent,
+        allocation: Allocation,
+        scheme: PodScheme,
+        topology: Topology,
+    ) -> None:
+        self._machine, self._intent, self._allocation, self._topology = (
+            machine,
+            intent,
+            allocation,
+            topology,
+        )
+        self._tree = PodCgroups(machine, scheme)
+        self._cgroups, self._scheme = self._tree.cgroups, scheme
+        self._everything = {name: self._cgroups.everything(name) for name in CPUSET_FILES}
+        self._births = {}
+        for qos in scheme.parents:
+            pool = birth_pool(qos, intent, allocation)
+            self._births[qos] = self._sets(
+                birth_cpus(qos, intent, allocation), memory_of(pool, intent, allocation)
+            )
+        self._checkpoint = store.load_checkpoint(machine)
+        self._decided_from: object = None
+        self._wanted: dict[str, Wanted] = {}
+        self._prepared: set[str] = set()
+        self._loan = EMPTY
+        self._asking: list[Placement] = []  # the pods that are to be partitions
+        self._partitions: PartitionKeeper | None = None
+        self._has_partitions = machine.exists(store.PARTITIONS)
+        self.no_partition: dict[str, str] = {}  # why a dedicated pod lacks the one it asks, by UID
+        self.partition_faults: list[str] = []  # where that is not for lack of the feature
+        self.unsaved = ""  # why the checkpoint on disk is behind, if it is
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        return self._checkpoint.placements if self._checkpoint else ()
+
+    def folders_to_watch(self) -> list[str]:
+        """Where a new cgroup needs attention before the next period."""
+        cgroups = ["", *map(cgroup_of, self._scheme.parents.values())]
+        cgroups += [
+            self._wanted[each.claim.uid].cgroup
+            for each in self.placements
+            if each.claim.uid in self._wanted
+            and (each.is_dedicated or not self._tree.through_systemd)
+        ]
+        return [self._cgroups.path(cgroup) for cgroup in cgroups]
+
+    def lend(self, cpus: IdSet) -> None:
+        """To the pods that may borrow them, from the next round on."""
+        if cpus != self._loan:
+            self._loan = cpus
+            self._want([each for each in self.placements if each.may_borrow])
+
+    def _want(self, placements: Sequence[Placement]) -> None:
+        for each in placements:
+            self._wanted[each.claim.uid] = Wanted(
+                cgroup_of(self._scheme.pod(each.claim.uid, each.claim.qos)),
+                self._sets(each.cpus | (self._loan & each.may_borrow), each.mems),
+                each.is_default,
+            )
+
+    def round(self, pods: Sequence[Pod] | None, pinned: Collection[str] = ()) -> Writes:
+        """`pods` is None while the API is away. `pinned` names the sets that kubelet writes."""
+        writes = Writes(self._cgroups)
+        if self.unsaved:
+            self._save()
+        # Once others have left the isolated CPUs, a second pass can hand them out.
+        if self._pass(pods, writes, pinned) and writes.count:
+            self._pass(pods, writes, pinned)
+        return writes
+
+    def _pass(self, pods: Sequence[Pod] | None, writes: Writes, pinned: Collection[str]) -> IdSet:
+        found = self._cgroups.pods(self._scheme)
+        spared: dict[str, IdSet] = {}
+        occupied = EMPTY
+        if self._checkpoint is None and pods is None:
+            spared = self._seemingly_placed(found)  # no way to tell who they are: leave them be
+        else:
+            occupied = self._decide(pods, found)
+        partitioned = self._release_partitions(found, writes)
+        writer = self._tree.writer(writes, pinned, partitioned)
+        new = {uid for uid in self._wanted if uid not in self._prepared and uid not in found}
+        self._prepared = set(self._wanted)
+        if not spared:
+            writer.prepare(self._wanted, new)
+        if new:
+            found = self._cgroups.pods(self._scheme)
+        existing = {
+            uid: self._wanted.get(uid) or self._unclaimed(each, spared.get(uid))
+            for uid, each in found.items()
+        }
+        dedicated = {
+            each.claim.uid
+            for each in self.placements
+            if each.is_dedicated and each.claim.uid in found
+        }
+        writer.enforce(
+            dict(sorted(existing.items(), key=lambda item: item[0] in dedicated)), self._births
+        )
+        self._keep_quotas([found[uid].cgroup for uid in dedicated], writes)
+        self._hold_partitions(found, writes)
+        return occupied
+
+    def _partition_keeper(self) -> PartitionKeeper:
+        if self._partitions is None:
+            from tuning.features.pods import partition_files as partitions
+
+            self._partitions = partitions.PartitionKeeper(
+                self._machine, self._scheme, lambda: spare_cpus(self._allocation, self.placements)
+            )
+        return self._partitions
+
+    def _wanted_partitions(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
+        return {
+            found[each.claim.uid].cgroup: each.cpus
+            for each in self._asking
+            if each.claim.uid in found
+        }
+
+    def _release_partitions(self, found: dict[str, PodPlace], writes: Writes) -> IdSet:
+        """Returns the CPUs that stay partitioned."""
+        if not (self._has_partitions or self._asking):
+            return EMPTY
+        if self._checkpoint is None:  # no way to tell who asks: leave them be
+            return store.load_partitions(self._machine).cpus
+        keeper = self._partition_keeper()
+        keeper.release(self._wanted_partitions(found), writes)
+        self._has_partitions = bool(keeper.held.parents)
+        return keeper.held.cpus
+
+    def _hold_partitions(self, found: dict[str, PodPlace], writes: Writes) -> None:
+        self.no_partition, self.partition_faults = {}, []
+        running = [each.claim for each in self._asking if each.claim.uid in found]
+        if running and not self._cgroups.has_partitions(cgroup_of(self._scheme.root)):
+            why = why_unsupported(self._cgroups.version)
+            self.no_partition = {claim.uid: why for claim in running}
+        elif running:
+            keeper, self._has_partitions = self._partition_keeper(), True
+            keeper.hold(self._wanted_partitions(found), writes)
+            for claim in running:
+                if why := keeper.refusals.get(found[claim.uid].cgroup, ""):
+                    self.no_partition[claim.uid] = why
+                    self.partition_faults.append(f"{claim.name} has no CPU partition: {why}")
+
+    def _unclaimed(self, pod: PodPlace, spared: IdSet | None) -> Wanted:
+        if spared:
+            return Wanted(
+                pod.cgroup,
+                {
+                    name: self._cgroups.effective(pod.cgroup, name) or ids
+                    for name, ids in self._everything.items()
+                },
+                False,
+            )
+        return Wanted(pod.cgroup, self._births[pod.qos], True)
+
+    def _sets(self, cpus: IdSet, mems: IdSet | None) -> Sets:
+        return {
+            layout.CPUS: format_list(cpus),
+            layout.MEMS: format_list(mems) if mems else self._everything[layout.MEMS],
+        }
+
+    def _cpus_of(self, pod: PodPlace) -> IdSet:
+        return parse_list(self._cgroups.effective(pod.cgroup, layout.CPUS) or "")
+
+    def _seemingly_assigned(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
+        """What a lost checkpoint held, as the live cgroups show it."""
+        cpus = {uid: self._cpus_of(each) for uid, each in found.items()}
+        return {
+            uid: ids for uid, ids in cpus.items() if ids and ids <= self._allocation.cpus[ISOLATED]
+        }
+
+    def _seemingly_placed(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
+        """Only on a node that had a checkpoint does a pod's place on a pool mean anything."""
+        sets = self._allocation.cpus
+        homes = [cpus for name, cpus in sets.items() if cpus and name != RESERVED]
+        homes.append(sets[RESERVED] | sets[SHARED])
+        known = found if self._machine.exists(store.CHECKPOINT) else {}
+        cpus = {uid: self._cpus_of(each) for uid, each in known.items()}
+        pooled = {uid: ids for uid, ids in cpus.items() if ids in homes}
+        return {**pooled, **self._seemingly_assigned(found)}
+
+    def _decide(self, pods: Sequence[Pod] | None, found: dict[str, PodPlace]) -> IdSet:
+        """Returns the isolated CPUs that some pod has yet to leave."""
+        old = self._checkpoint or Checkpoint()
+        earlier = old.assignments if self._checkpoint else self._seemingly_assigned(found)
+        listed = {pod.cgroup_uid for pod in pods or ()}
+        gone = (
+            []
+            if pods is None
+            else [each.claim.uid for each in old.placements if each.claim.uid not in listed]
+        )
+        lingering = {
+            uid for uid in gone if uid in found and self._cgroups.is_populated(found[uid].cgroup)
+        }
+        is_short = any(
+            each.problem and each.claim.pod_class == DEDICATED for each in old.placements
+        )
+        if (pods, lingering) == self._decided_from and not is_short:
+            return EMPTY
+        claims = current_claims(self._intent, pods, old, lingering)
+        placements = place(self._intent, self._allocation, self._topology, claims, earlier)
+        kept = {
+            each.claim.uid
+            for each in placements
+            if each.is_dedicated
+            and earlier.get(each.claim.uid, EMPTY) <= each.cpus
+            and each.claim.uid in earlier
+        }
+        occupied = EMPTY
+        if any(
+            each.is_dedicated and each.cpus != earlier.get(each.claim.uid) for each in placements
+        ):
+            occupied = self._occupied([each for uid, each in found.items() if uid not in kept])
+        if occupied:
+            placements = place(
+                self._intent, self._allocation, self._topology, claims, earlier, occupied
+            )
+        self._record(Checkpoint(placements=tuple(placements)))
+        self._wanted = {}
+        self._want(placements)
+        self._asking = [each for each in placements if each.is_partition]
+        self._decided_from = (pods, lingering)
+        return occupied
+
+    def _occupied(self, pods: Sequence[PodPlace]) -> IdSet:
+        isolated = self._allocation.cpus[ISOLATED]
+        overlaps = ((each, self._cpus_of(each) & isolated) for each in pods)
+        return union(
+            cpus for each, cpus in overlaps if cpus and self._cgroups.is_populated(each.cgroup)
+        )
+
+    def _record(self, checkpoint: Checkpoint) -> None:
+        """Before any cgroup changes, so that a crash in between loses no assignment."""
+        if checkpoint != self._checkpoint:
+            self._checkpoint = checkpoint
+            self._save()
+
+    def _save(self) -> None:
+        """A full disk must not leave new pods unplaced."""
+        try:
+            store.save_checkpoint(self._machine, self._checkpoint)
+            self.unsaved = ""
+        except OSError as error:
+            self.unsaved = f"the checkpoint cannot be saved: {describe(error)}"
+
+    def _keep_quotas(self, dedicated: Sequence[str], writes: Writes) -> None:
+        """A pod with CPUs of its own needs no quota. One that loses them gets its quota back."""
+        if self._checkpoint is None:
+            return
+        cgroups, lifted = self._cgroups, store.load_quotas(self._machine)
+        exempt = [cgroup for pod in dedicated for cgroup in (pod, *cgroups.containers(pod))]
+        limited = {cgroup: quota for cgroup in exempt for quota in [cgroups.quota(cgroup)] if quota}
+        for cgroup, quota in lifted.items():
+            if cgroup not in exempt and cgroups.exists(cgroup):
+                self._tree.set_quota(cgroup, quota, writes)
+        kept = {
+            cgroup: quota
+            for cgroup, quota in lifted.items()
+            # One that failed to come back is tried again.
+            if cgroup in exempt or (cgroups.exists(cgroup) and not cgroups.quota(cgroup))
+        }
+        if {**kept, **limited} != lifted:
+            store.save_quotas(self._machine, {**kept, **limited})
+        for cgroup in limited:
+            self._tree.set_quota(cgroup, None, writes)

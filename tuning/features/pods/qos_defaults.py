@@ -1,0 +1,48 @@
+"""The markings that are understood out of the box: ours, Katalyst's, Koordinator's, CRI-O's."""
+
+from __future__ import annotations
+
+from tuning.model.intent import RECLAIMED, SHARED, SYSTEM
+from tuning.model.sections.qos import (
+    CPU_PARTITION,
+    DEDICATED,
+    ISOLATED_RESOURCE,
+    NO_LOAD_BALANCING,
+    NUMA_BINDING,
+    NUMA_EXCLUSIVE,
+    POOL,
+    Rule,
+    Trait,
+)
+
+_CLASSES = (SYSTEM, DEDICATED, SHARED, RECLAIMED)
+_KATALYST = "katalyst.kubewharf.io"
+_KOORDINATOR = {"SYSTEM": SYSTEM, "LSE": DEDICATED, "LSR": DEDICATED, "LS": SHARED, "BE": RECLAIMED}
+_BATCH_RESOURCES = {
+    f"resource.{_KATALYST}/reclaimed_millicpu": "millicpu",
+    f"resource.{_KATALYST}/reclaimed_memory": "memory",
+    "kubernetes.io/batch-cpu": "millicpu",
+    "kubernetes.io/batch-memory": "memory",
+}
+
+RULES = (
+    *(Rule(name, annotations={"nodetune.io/class": name}) for name in _CLASSES),
+    *(Rule(name, annotations={f"{_KATALYST}/qos_level": f"{name}_cores"}) for name in _CLASSES),
+    *(Rule(name, labels={"koordinator.sh/qosClass": qos}) for qos, name in _KOORDINATOR.items()),
+    Rule(DEDICATED, resources=(ISOLATED_RESOURCE,)),
+    Rule(RECLAIMED, resources=tuple(_BATCH_RESOURCES)),
+)
+TRAITS = (
+    Trait(POOL, "nodetune.io/pool"),
+    Trait(NUMA_BINDING, "nodetune.io/numa-binding"),
+    Trait(NUMA_EXCLUSIVE, "nodetune.io/numa-exclusive"),
+    Trait(CPU_PARTITION, "nodetune.io/cpu-partition"),
+    # "true" is CRI-O's older word for "disable".
+    Trait(NO_LOAD_BALANCING, "cpu-load-balancing.crio.io", true_values=("disable", "true")),
+    Trait(POOL, f"{_KATALYST}/cpu_enhancement", "cpuset_pool"),
+    Trait(NUMA_BINDING, f"{_KATALYST}/memory_enhancement", "numa_binding"),
+    Trait(NUMA_EXCLUSIVE, f"{_KATALYST}/memory_enhancement", "numa_exclusive", NUMA_BINDING),
+)
+RESOURCE_NAMES = {ISOLATED_RESOURCE: "cpu", **_BATCH_RESOURCES}
+POOL_ALIASES = {"share": SHARED, "reclaim": RECLAIMED}  # Katalyst's names
+NAMESPACES = ("kube-system",)

@@ -1,0 +1,1 @@
+"""What the agent tells the cluster and Prometheus."""

@@ -1,0 +1,181 @@
+"""What the agent tells the cluster about its node."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Optional
+
+from tuning.features.pods.capacity import oversold
+from tuning.model import codec
+from tuning.model.intent import ISOLATED
+from tuning.model.kube.node_status import Figure, NodeStatus
+from tuning.model.kube.placement import Placement
+from tuning.model.kube.pod import Pod
+from tuning.model.ledger import Desired
+from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
+from tuning.model.sections.blkio import IoProblem
+from tuning.model.sections.colocation import BATCH_RESOURCES
+from tuning.model.sections.qos import ISOLATED_RESOURCE
+
+CONDITION = "NodeTuned"
+IO_REFUSED = "BlockIoRefused"
+PROFILE_LABEL, HASH_LABEL = "nodetune.io/profile", "nodetune.io/profile-hash"
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    namespace: Optional[str] = None  # None: about the Node
+    name: str = ""
+    uid: str = ""
+    evicts: bool = False  # the pod is evicted first, and hears of it only if that works
+
+
+@dataclass(frozen=True)
+class Reclaiming:
+    offers: dict[str, int] = field(default_factory=dict)  # by resource name
+    withheld: str = ""  # why the offers are zero, if so
+    figures: tuple[Figure, ...] = ()
+    sampled_at: str = ""
+    lent: int = 0
+    evictions: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a node stands after a round."""
+
+    desired: Desired  # with the allocation that is in force
+    placements: Sequence[Placement] = ()
+    pods: Optional[Sequence[Pod]] = None
+    faults: Sequence[str] = ()  # drift that the agent cannot repair
+    paused: bool = False
+    api_is_up: bool = False
+    repairs: int = 0
+    reservation: Reservation = field(default_factory=Reservation)
+    reservation_problem: str = ""
+    reclaiming: Reclaiming = Reclaiming()
+    io_problems: Sequence[IoProblem] = ()
+    no_partition: dict[str, str] = field(default_factory=dict)  # why, by UID, for pods that ask
+
+    @property
+    def unplaced(self) -> list[Placement]:
+        return [each for each in self.placements if each.problem]
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """The default withdraws everything."""
+
+    profile: Optional[str] = None
+    profile_hash: Optional[str] = None
+    condition: Optional[dict[str, str]] = None
+    isolated_cpus: int = 0
+    may_shrink: bool = True  # not while pods may have arrived unseen
+    status: Optional[NodeStatus] = None
+    offers: dict[str, int] = field(default_factory=dict)
+    held: dict[str, int] = field(default_factory=dict)  # of each batch resource, by running pods
+
+
+def held_isolated_cpus(pods: Sequence[Pod]) -> int:
+    return sum(pod.resources.get(ISOLATED_RESOURCE, 0) for pod in pods)
+
+
+def held_batch(pods: Sequence[Pod]) -> dict[str, int]:
+    return {name: sum(pod.resources.get(name, 0) for pod in pods) for name in BATCH_RESOURCES}
+
+
+def node_report(standing: Standing) -> NodeReport:
+    intent, allocation = standing.desired.intent, standing.desired.allocation
+    if intent is None:
+        return NodeReport()
+    reclaiming = standing.reclaiming
+    return NodeReport(
+        profile=re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed",
+        profile_hash=codec.digest(replace(intent, name=""))[:12],
+        condition=dict(
+            zip(("type", "status", "reason", "message"), (CONDITION, *_verdict(standing)))
+        ),
+        # Kubelet would kill, at its next start, a pod that holds more than is advertised.
+        isolated_cpus=max(
+            len(allocation.cpus[ISOLATED]) if allocation else 0,
+            held_isolated_cpus(standing.pods or ()),
+        ),
+        may_shrink=standing.api_is_up,
+        status=NodeStatus(
+            sets={name: ids for name, ids in allocation.cpus.items() if ids} if allocation else {},
+            annotated=standing.reservation.cpus,
+            withheld=reclaiming.withheld,
+            figures=reclaiming.figures,
+            sampled_at=reclaiming.sampled_at,
+        ),
+        offers=reclaiming.offers,
+        held=held_batch(standing.pods or ()),
+    )
+
+
+def _verdict(standing: Standing) -> tuple[str, str, str]:
+    if standing.paused:
+        return "Unknown", "Paused", "The agent writes nothing until `nodetune resume`."
+    if standing.desired.untuned:
+        return "False", "Untuned", standing.desired.untuned
+    names = ", ".join(each.claim.name for each in standing.unplaced)
+    troubles = {
+        "Drift": standing.faults,
+        "PodsUnplaced": [f"Not placed as asked: {names}"] if names else [],
+        IO_REFUSED: [str(each) for each in standing.io_problems],
+    }
+    for reason in filter(troubles.get, troubles):
+        texts = (text for each in troubles.values() for text in each)
+        return "False", reason, "; ".join(texts)[:1000]
+    return "True", "Tuned", "The profile is in force."
+
+
+def events(standing: Standing) -> list[Event]:
+    """Those that hold now. The publisher decides how often to repeat them."""
+    has_any = standing.unplaced or standing.io_problems or standing.no_partition
+    pods = {pod.cgroup_uid: pod for pod in standing.pods or ()} if has_any else {}
+    of_io: dict[str, list[str]] = {}
+    for problem in standing.io_problems:
+        of_io.setdefault(problem.uid, []).append(f"{problem.entry}: {problem.cause}")
+    found = [
+        Event(
+            "MarkingRefused" if each.claim.fault else "PlacementFailed",
+            f"{each.problem}. It "
+            f"{'keeps its CPUs' if each.is_dedicated else 'runs on the shared pool'}.",
+            pod.namespace,
+            pod.name,
+            pod.uid,
+        )
+        for each in standing.unplaced
+        for pod in filter(None, [pods.get(each.claim.uid)])
+    ]
+    found += [
+        Event(IO_REFUSED, "; ".join(texts)[:1000], pod.namespace, pod.name, pod.uid)
+        for uid, texts in of_io.items()
+        for pod in filter(None, [pods.get(uid)])
+    ]
+    found += [
+        Event(
+            "NoCpuPartition", f"It has no CPU partition: {why}.", pod.namespace, pod.name, pod.uid
+        )
+        for uid, why in standing.no_partition.items()
+        for pod in filter(None, [pods.get(uid)])
+    ]
+    about_node = {
+        IO_REFUSED: of_io.get("", []),
+        "PoolOversold": oversold(standing.desired, standing.placements),
+        "TuningDrift": standing.faults,
+        "ReservationRefused": [
+            f"{RESERVATION_ANNOTATION}: {problem}. The last good value stays."
+            for problem in filter(None, [standing.reservation_problem])
+        ],
+    }
+    found += standing.reclaiming.evictions
+    # One for each reason, because that is how they are rate-limited.
+    return found + [
+        Event(reason, "; ".join(texts)[:1000]) for reason, texts in about_node.items() if texts
+    ]

@@ -1,0 +1,173 @@
+"""A node's NodeResourceTopology object, from who pins its pods and what they handed out."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from tuning.features.cpu.picking import take_packed
+from tuning.features.reporting import zones
+from tuning.features.reporting.pinning import Pinning
+from tuning.features.reporting.placement_state import books_of
+from tuning.model import codec
+from tuning.model.idset import EMPTY, IdSet, format_list, union
+from tuning.model.intent import ISOLATED, RESERVED
+from tuning.model.kube import kubelet_config as config_of
+from tuning.model.quantity import exact_bytes, format_millis
+from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
+from tuning.model.snapshot import Fields
+from tuning.model.topology import NumaNode
+
+
+class _Counters(NamedTuple):
+    capacity: int
+    allocatable: int
+    available: int
+
+
+def topology_report(pinning: Pinning) -> dict[str, Any]:
+    """Without its name. Pods that hold nothing of their own leave no trace in it."""
+    config = config_of.merge_layers(pinning.kubelet, {}, {})
+    reserved = pinning.allocation.cpus[RESERVED] | pinning.reservation.cpus
+    annotations = {RESERVATION_ANNOTATION: _compact(_reservation(pinning.reservation))}
+    if pinning.kubelet_pins_pods:
+        reserved |= _reserved_by_kubelet(pinning, config)
+        free = _left_by_kubelet(pinning) - reserved
+        attributes = _kubelet_attributes(config)
+    else:
+        held = union(each.cpus for each in pinning.placements if each.is_dedicated)
+        free = pinning.allocation.cpus[ISOLATED] - held - reserved
+        attributes = {
+            zones.POLICY: pinning.intent.qos.topology_policy,
+            zones.SCOPE: "pod",  # all of a pod's containers share its one set
+            zones.PINNED_BY: zones.AGENT,
+        }
+        annotations[zones.BOOKS_ANNOTATION] = _compact(codec.encode(books_of(pinning)))
+    managed = _managed_memory(pinning.memory_state, {pod.cgroup_uid for pod in pinning.pods})
+    return {
+        "apiVersion": f"{zones.GROUP}/{zones.VERSION}",
+        "kind": zones.KIND,
+        "metadata": {"annotations": annotations},
+        "attributes": [{"name": name, "value": value} for name, value in attributes.items()],
+        "zones": [
+            _zone(
+                node,
+                _Counters(len(node.cpus), len(node.cpus - reserved), len(node.cpus & free)),
+                managed.get(node.id) or _plain_memory(node, pinning, config),
+            )
+            for node in pinning.topology.nodes
+        ],
+    }
+
+
+def _compact(document: Any) -> str:
+    return json.dumps(document, separators=(",", ":"))
+
+
+def _zone(node: NumaNode, cpu: _Counters, memory: dict[str, _Counters]) -> dict[str, Any]:
+    amounts = {"cpu": [str(count) for count in cpu]}
+    amounts.update((name, [exact_bytes(size) for size in each]) for name, each in memory.items())
+    distances = node.distances or {node.id: 10}  # the kernel's figure for a node's own memory
+    return {
+        "name": f"node-{node.id}",
+        "type": "Node",
+        "costs": [{"name": f"node-{id_}", "value": distances[id_]} for id_ in sorted(distances)],
+        "resources": [
+            {"name": name, **dict(zip(_Counters._fields, amounts[name]))}
+            for name in sorted(amounts)
+        ],
+    }
+
+
+def _reservation(reservation: Reservation) -> dict[str, Any]:
+    resources = {}
+    if reservation.cpu_millis and not reservation.listed:
+        resources["cpu"] = format_millis(reservation.cpu_millis)
+    if reservation.memory_bytes:
+        resources["memory"] = exact_bytes(reservation.memory_bytes)
+    fields = {
+        "resources": resources,
+        "reservedCPUs": format_list(reservation.cpus),
+        "applyPolicy": "ReservedCPUsOnly" if reservation.cpus_only else "",
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _kubelet_attributes(config: Fields) -> dict[str, str]:
+    most_nodes = config["topologyManagerPolicyOptions"].get("max-allowable-numa-nodes")
+    return {
+        zones.POLICY: config["topologyManagerPolicy"],
+        zones.MEMORY_POLICY: config["memoryManagerPolicy"],
+        zones.SCOPE: config["topologyManagerScope"],
+        **({"topologyManagerMaxNUMANodes": str(most_nodes)} if most_nodes else {}),
+        zones.PINNED_BY: zones.KUBELET,
+    }
+
+
+def _reserved_by_kubelet(pinning: Pinning, config: Fields) -> IdSet:
+    """Given an amount and no list, it picks the CPUs itself."""
+    online = pinning.topology.online
+    count = min(len(online), math.ceil(config_of.reserved_millis(config) / 1000))
+    return config_of.reserved_cpus(config) or take_packed(pinning.topology, online, count)
+
+
+def _left_by_kubelet(pinning: Pinning) -> IdSet:
+    """A pod that has ended may stay in the file until the next admission, which frees its CPUs."""
+    from tuning.features.kubelet.state import parse_cpu_state
+
+    if not pinning.cpu_state:
+        return pinning.topology.online
+    state = parse_cpu_state(pinning.cpu_state, None)
+    if not state.intact:
+        return EMPTY
+    return pinning.topology.online - union(
+        cpus for pod in pinning.pods for cpus in state.entries.get(pod.cgroup_uid, {}).values()
+    )
+
+
+def _plain_memory(node: NumaNode, pinning: Pinning, config: Fields) -> dict[str, _Counters]:
+    if node.memory_bytes is None:
+        return {}
+    withheld = node.hugepage_bytes + config_of.numa_reservations(config).get(node.id, 0)
+    allocatable = max(0, node.memory_bytes - withheld) if node.has_memory else 0
+    policy_binds = pinning.intent.qos.topology_policy in ("restricted", "single-numa-node")
+    bound = sum(
+        each.claim.memory_bytes // len(each.mems)
+        for each in pinning.placements
+        if each.is_dedicated and each.mems and node.id in each.mems
+        if policy_binds or each.claim.numa_binding
+    )
+    # A pod that grew past its node keeps its place, and is reported as unplaced.
+    return {"memory": _Counters(node.memory_bytes, allocatable, max(0, allocatable - bound))}
+
+
+def _managed_memory(text: str | None, active: Collection[str]) -> dict[int, dict[str, _Counters]]:
+    """Memory and huge pages by NUMA node, where kubelet's Static policy keeps count of them."""
+    try:
+        state = json.loads(text or "")
+        tables = {int(id_): node["memoryMap"] for id_, node in state["machineState"].items()}
+        for uid, containers in (state.get("entries") or {}).items():
+            if uid not in active:
+                for blocks in containers.values():
+                    _give_back(blocks, tables)
+        return {
+            id_: {
+                name: _Counters(int(each["total"]), int(each["allocatable"]), int(each["free"]))
+                for name, each in table.items()
+            }
+            for id_, table in tables.items()
+        }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+
+
+def _give_back(blocks: list[dict[str, Any]], tables: dict[int, Any]) -> None:
+    for block in blocks:
+        left = block["size"]
+        for id_ in block["numaAffinity"]:
+            table = tables[id_][block["type"]]
+            share = min(left, table["allocatable"] - table["free"])
+            table["free"] += share
+            left -= share

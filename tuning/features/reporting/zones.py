@@ -1,0 +1,70 @@
+"""A NodeResourceTopology report: its names, and what it says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from tuning.model.idset import IdSet
+from tuning.model.sections.qos import Qos
+from tuning.model.topology import Topology
+
+GROUP, VERSION = "topology.node.k8s.io", "v1alpha2"
+KIND, PLURAL = "NodeResourceTopology", "noderesourcetopologies"
+
+POLICY, SCOPE = "topologyManagerPolicy", "topologyManagerScope"
+MEMORY_POLICY = "memoryManagerPolicy"
+PINNED_BY, AGENT, KUBELET = "nodetune.io/pinned-by", "agent", "kubelet"
+BOOKS_ANNOTATION, BOOKS_VERSION = "nodetune.io/placement", 1
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A dedicated pod's share, without its name: reports are read across namespaces."""
+
+    cpus: IdSet
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+    numa_binding: bool = False
+    numa_exclusive: bool = False
+
+
+@dataclass(frozen=True)
+class Books:
+    """All that the agent's classes and placement depend on, for one more pod."""
+
+    version: int
+    topology: Topology  # only the cores and caches that the isolated set touches
+    cpus: dict[str, IdSet]  # the allocation
+    pools: tuple[str, ...] = ()  # those that the profile names
+    qos: Qos = field(default_factory=Qos)
+    reclaim_best_effort: bool = False
+    holdings: tuple[Holding, ...] = ()  # oldest first
+
+
+class NegativeCounterError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Zone:
+    id: int
+    available: dict[str, int]  # in thousandths, whatever the resource
+
+    def __post_init__(self) -> None:
+        for resource, amount in self.available.items():
+            if amount < 0:
+                raise NegativeCounterError(f"{self} has a negative amount of {resource} available")
+
+    def __str__(self) -> str:
+        return f"node-{self.id}"
+
+
+@dataclass(frozen=True)
+class ZoneReport:
+    zones: tuple[Zone, ...]  # lowest id first
+    policy: str = "none"
+    scope: str = "container"
+    pinned_by: str = ""  # empty in another exporter's report
+    books: Optional[Books] = None  # where our agent pins pods
+    aligns_memory: bool = True  # unless the report says that the memory manager is off

@@ -1,0 +1,126 @@
+"""What a Node object says about nodetune. A node writes its own, so nothing in it is trusted."""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import dataclass, replace
+from typing import Any, get_type_hints
+
+from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL
+from tuning.model import codec
+from tuning.model.idset import HIGHEST_ID, IdSet, parse_list
+from tuning.model.kube.node_status import STATUS_ANNOTATION, STATUS_VERSION, Figure, NodeStatus
+from tuning.model.quantity import parse_bytes
+from tuning.model.sections.colocation import BATCH_NAMES
+
+CPU_NAMES, MEMORY_NAMES = zip(*BATCH_NAMES.values())
+_LARGEST = 2**63
+_FIGURE_KINDS = get_type_hints(Figure)
+
+_parse_list = functools.lru_cache(256)(parse_list)  # most nodes are alike
+
+
+class NewerStatusError(ValueError):
+    """The agent is newer than this controller."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    status: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    profile: str | None
+    profile_hash: str | None
+    ready: Condition | None
+    tuned: Condition | None
+    status: NodeStatus  # empty where there is none, or it cannot be read
+    published: dict[str, int | None]  # the allocatable amount of each of `status.resources`
+    error: str | None
+
+    @property
+    def has_nodetune(self) -> bool:
+        return bool(self.profile or self.tuned or self.error or self.status != NodeStatus())
+
+    def amount(self, names: tuple[str, ...]) -> int | None:
+        """Both vendors' names can be there, while pods still hold the former."""
+        return next((amount for name, amount in self.published.items() if name in names), None)
+
+
+def node_view(node: dict[str, Any]) -> NodeView:
+    metadata, state = node["metadata"], node.get("status") or {}
+    labels, allocatable = metadata.get("labels") or {}, state.get("allocatable") or {}
+    conditions = {each.get("type"): each for each in state.get("conditions") or ()}
+    text = (metadata.get("annotations") or {}).get(STATUS_ANNOTATION)
+    status, error = NodeStatus(), None
+    try:
+        status = status if text is None else _status(text)
+    except NewerStatusError as newer:
+        error = f"{STATUS_ANNOTATION} has version {newer}. Upgrade nodetune to read it."
+    except (ValueError, OverflowError, RecursionError) as cause:
+        error = f"{STATUS_ANNOTATION} cannot be read: {str(cause)[:200]}"
+    return NodeView(
+        name=metadata["name"],
+        profile=labels.get(PROFILE_LABEL),
+        profile_hash=labels.get(HASH_LABEL),
+        ready=_condition(conditions.get("Ready")),
+        tuned=_condition(conditions.get(CONDITION)),
+        status=status,
+        published={name: _amount(allocatable.get(name, "")) for name in status.resources},
+        error=error,
+    )
+
+
+def _condition(found: dict[str, str] | None) -> Condition | None:
+    if found is None:
+        return None
+    return Condition(found.get("status", ""), found.get("reason", ""), found.get("message", ""))
+
+
+def _amount(quantity: str) -> int | None:
+    """The API server writes 9000 as 9k."""
+    try:
+        return int(quantity) if quantity.isdecimal() else parse_bytes(quantity)
+    except ValueError:
+        return None
+
+
+def _status(text: str) -> NodeStatus:
+    data = json.loads(text)
+    version = data.get("version") if isinstance(data, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError("it has no version")
+    if version > STATUS_VERSION:
+        raise NewerStatusError(str(version)[:20])
+    sets, figures = _sets(data.pop("sets", {})), data.pop("figures", [])
+    if not isinstance(figures, list):
+        raise ValueError("its figures are not a list")
+    return replace(codec.decode(NodeStatus, data), sets=sets, figures=tuple(map(_figure, figures)))
+
+
+def _figure(data: Any) -> Figure:
+    """The codec is slow for thousands of nodes, so it gets only what is not exactly right."""
+    kinds = {key: type(each) for key, each in data.items()} if isinstance(data, dict) else None
+    figure = Figure(**data) if kinds == _FIGURE_KINDS else codec.decode(Figure, data)
+    numbers = figure.capacity, figure.production, figure.system, figure.reserved, figure.result
+    if not (0 <= figure.threshold < _LARGEST and max(map(abs, numbers)) < _LARGEST):
+        raise ValueError("a figure is out of range")
+    return figure
+
+
+def _sets(data: Any) -> dict[str, IdSet]:
+    """One by one, so that a few bytes of wide ranges cannot fill the memory."""
+    if not isinstance(data, dict) or not all(isinstance(each, str) for each in data.values()):
+        raise ValueError("its sets are not lists of CPUs")
+    sets, total = {}, 0
+    for name, text in data.items():
+        sets[name] = _parse_list(text)
+        total += len(sets[name])
+        if total > HIGHEST_ID:
+            raise ValueError("its sets hold more CPUs than any machine")
+    return sets

@@ -1,0 +1,1 @@
+"""Whether a pod would fit a node."""

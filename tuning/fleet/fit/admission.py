@@ -1,0 +1,190 @@
+"""Whether a pod can be aligned on a node, by that node's topology report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tuning.features.reporting.placement_state import place_newcomer
+from tuning.features.reporting.zones import Books, Zone, ZoneReport
+from tuning.fleet.fit.workload import Amounts, Container, Verdict, Workload
+from tuning.model.idset import format_list
+from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
+from tuning.model.sections.qos import DEDICATED
+
+_CORE = ("cpu", "memory")
+_STORAGE = ("ephemeral-storage", "storage")
+_ON_EVERY_NODE = (*_CORE, "pods", "ephemeral-storage")
+
+
+class _MisfitError(Exception):
+    pass
+
+
+def fit(
+    workload: Workload, report: ZoneReport | None, allocatable: Collection[str] | None = None
+) -> Verdict:
+    """`allocatable` names the Node's resources, where they are known."""
+    if report is None:
+        return Verdict(True, "not checked: the node has no topology report")
+    if report.books:
+        return _as_the_agent(workload, report.books)
+    if report.policy != "single-numa-node":
+        return Verdict(True, f"not checked: the node's topology policy is {report.policy}")
+    asked = {name for each in workload.containers for name in each.requests}
+    if workload.pod.qos == "BestEffort" and all(map(_is_native, asked)):
+        return Verdict(True, "not checked: the pod is BestEffort and requests no device")
+    aligner = _Aligner(report, allocatable, workload.pod.qos == "Guaranteed")
+    verdict = aligner.pod(workload) if report.scope == "pod" else aligner.containers(workload)
+    return replace(verdict, warnings=tuple(aligner.warnings(asked)))
+
+
+def qos_class(containers: Sequence[Container]) -> str:
+    pairs = [
+        (each.requests.get(name, 0), each.limits.get(name, 0))
+        for each in containers
+        for name in _CORE
+    ]
+    if not any(map(any, pairs)):
+        return "BestEffort"
+    return "Guaranteed" if all(request == limit > 0 for request, limit in pairs) else "Burstable"
+
+
+def peak_requests(containers: Sequence[Container]) -> Amounts:
+    """A sidecar runs beside everything that starts after it."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for each in containers:
+        now = running + Counter(each.requests)
+        peak |= now
+        if each.is_sidecar or not each.is_init:
+            running = now
+    return dict(peak)
+
+
+def _is_native(name: str) -> bool:
+    return "/" not in name or "kubernetes.io/" in name
+
+
+def _is_memory(name: str) -> bool:
+    return name == "memory" or name.startswith("hugepages-")
+
+
+def _shown(name: str, amount: int, beside: int) -> str:
+    """Rounded, unless that could hide how it differs from the amount `beside` it."""
+    if not _is_memory(name):
+        return format_millis(amount)
+    is_close = abs(amount - beside) * 10 < max(amount, beside)
+    return (exact_bytes if is_close else rough_bytes)(amount // 1000)
+
+
+def _as_the_agent(workload: Workload, books: Books) -> Verdict:
+    placement = place_newcomer(workload.pod, books)
+    if placement.problem:
+        what = "its marking is refused" if placement.claim.fault else "cannot place dedicated pod"
+        return Verdict(False, f"{what}: {placement.problem}", "pod")
+    where = f"on CPUs {format_list(placement.cpus)}"
+    if placement.home == DEDICATED:
+        nodes = [f"node-{each.id}" for each in books.topology.nodes if each.cpus & placement.cpus]
+        size = counted(len(placement.cpus), "isolated CPU")
+        where = f"gets {size} ({format_list(placement.cpus)}) in {', '.join(nodes)}"
+    return Verdict(True, f"{placement.home} ({placement.claim.rule}): {where}")
+
+
+@dataclass(frozen=True)
+class _Aligner:
+    """Kubelet's single-numa-node policy."""
+
+    report: ZoneReport
+    allocatable: Collection[str] | None
+    is_guaranteed: bool
+
+    def pod(self, workload: Workload) -> Verdict:
+        requests = Counter(peak_requests(workload.containers)) + Counter(workload.overhead)
+        try:
+            return Verdict(True, f"pod in {self._choose(requests, self.report.zones)}")
+        except _MisfitError as misfit:
+            names = ", ".join(each.name for each in workload.containers)
+            return Verdict(False, f"cannot align pod (containers {names}): {misfit}", "pod")
+
+    def containers(self, workload: Workload) -> Verdict:
+        zones = self.report.zones
+        homes: list[str] = []
+        for each in workload.containers:
+            try:
+                chosen = self._choose(each.requests, zones)
+            except _MisfitError as misfit:
+                kind = "sidecar " if each.is_sidecar else "init " if each.is_init else ""
+                after = f" (after {', '.join(homes)})" if homes else ""
+                return Verdict(
+                    False,
+                    f"cannot align {kind}container {each.name}: {misfit}{after}",
+                    "init_container" if each.is_init else "container",
+                )
+            if each.is_sidecar or not each.is_init:
+                zones = tuple(self._charged(z, each.requests) if z is chosen else z for z in zones)
+                homes.append(f"{each.name} in {chosen}")
+        return Verdict(True, ", ".join(homes))
+
+    def warnings(self, asked: Collection[str]) -> Iterator[str]:
+        for name in sorted({*_CORE, *asked}):
+            lacking = [str(zone) for zone in self.report.zones if name not in zone.available]
+            if not self._is_listed(name):
+                if self._is_excused(name) and _is_native(name) and name not in _STORAGE:
+                    yield (
+                        f"no zone lists {name}, so it is not compared; the scheduler's "
+                        "NodeResourceTopologyMatch filter would refuse a pod that requests it"
+                    )
+            elif lacking and name in _CORE:
+                yield f"{name} is not listed in {', '.join(lacking)}, so requests for it fail there"
+
+    def _is_listed(self, name: str) -> bool:
+        return any(name in zone.available for zone in self.report.zones)
+
+    def _is_excused(self, name: str) -> bool:
+        """From alignment, where no zone lists it. Our own reports omit what kubelet never binds."""
+        return name in _CORE or not _is_native(name) or bool(self.report.pinned_by)
+
+    def _is_counted(self, name: str) -> bool:
+        """Only a Guaranteed pod gets CPUs and memory of its own."""
+        if _is_memory(name) and not self.report.aligns_memory:
+            return False
+        is_pinned = name == "cpu" or _is_memory(name)
+        return name not in _STORAGE and (self.is_guaranteed or not is_pinned)
+
+    def _choose(self, requests: Amounts, zones: Sequence[Zone]) -> Zone:
+        asked = {name: amount for name, amount in sorted(requests.items()) if amount}
+        for name in asked:
+            if self.allocatable is not None and name not in (*_ON_EVERY_NODE, *self.allocatable):
+                raise _MisfitError(f"the node has no {name}")
+        aligned = {
+            name: amount
+            for name, amount in asked.items()
+            if name not in _STORAGE and (self._is_listed(name) or not self._is_excused(name))
+        }
+        shortages = []
+        for zone in zones:
+            short = list(self._shortages(aligned, zone))
+            if not short:
+                return zone
+            shortages.append(f"{zone} {' and '.join(short)}")
+        raise _MisfitError("; ".join(shortages) or "the report has no NUMA zone")
+
+    def _shortages(self, requests: Amounts, zone: Zone) -> Iterator[str]:
+        for name, amount in requests.items():
+            left = zone.available.get(name)
+            if left is None:
+                yield f"lists no {name}"
+            elif left < amount and self._is_counted(name):
+                has, needs = _shown(name, left, amount), _shown(name, amount, left)
+                yield f"has {has} of the {needs} {name} needed"
+
+    def _charged(self, zone: Zone, requests: Amounts) -> Zone:
+        return Zone(
+            zone.id,
+            {
+                name: left - requests.get(name, 0) if self._is_counted(name) else left
+                for name, left in zone.available.items()
+            },
+        )

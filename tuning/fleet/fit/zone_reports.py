@@ -1,0 +1,104 @@
+"""Reading a NodeResourceTopology object, whichever exporter wrote it."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from tuning.features.reporting import zones as names
+from tuning.features.reporting.zones import Books, NegativeCounterError, Zone, ZoneReport
+from tuning.fleet.fit.kube_files import Value
+from tuning.model import codec
+from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
+from tuning.model.quantity import parse_millis
+
+HIGHEST_ZONE = 63
+
+_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+_SCOPES = ("container", "pod")
+_OLD_SPELLINGS = {
+    f"{old_policy}{old_scope}": {names.POLICY: policy, names.SCOPE: scope}
+    for old_policy, policy in zip(("BestEffort", "Restricted", "SingleNUMANode"), _POLICIES[1:])
+    for old_scope, scope in zip(("ContainerLevel", "PodLevel"), _SCOPES)
+}
+
+
+def read_report(value: Value, warnings: list[str]) -> ZoneReport:
+    old = [each.text() for each in value["topologyPolicies"].items()]
+    settings = {names.POLICY: "none", names.SCOPE: "container", names.PINNED_BY: ""}
+    settings.update(_OLD_SPELLINGS.get(old[0], {}) if old else {})
+    valid = {
+        names.POLICY: _POLICIES,
+        names.SCOPE: _SCOPES,
+        names.MEMORY_POLICY: ("None", "Static"),
+        names.PINNED_BY: (names.AGENT, names.KUBELET),
+    }
+    for attribute in value["attributes"].items():
+        name, text = attribute["name"].text(), attribute["value"].text()
+        if text in valid.get(name, ()):
+            settings[name] = text
+        elif name in valid:
+            warnings.append(f"{name} is {text!r}, not one of {', '.join(valid[name])}; ignored")
+    books = _books(value) if settings[names.PINNED_BY] == names.AGENT else None
+    return ZoneReport(
+        _zones(value["zones"], [] if books else warnings),  # the agent knows no highest zone
+        settings[names.POLICY],
+        settings[names.SCOPE],
+        settings[names.PINNED_BY],
+        books,
+        settings.get(names.MEMORY_POLICY) != "None" or not settings[names.PINNED_BY],
+    )
+
+
+def _zones(listed: Value, warnings: list[str]) -> tuple[Zone, ...]:
+    if listed.data is None:
+        raise listed.error("is missing", "List the zones at the top level, beside metadata.")
+    zones: dict[int, Zone] = {}
+    for value in listed.items():
+        name = value["name"].text()
+        match = re.fullmatch(r"node-([0-9]{1,9})", name)
+        if value["type"].text() != "Node":
+            continue
+        if not match or int(match[1]) > HIGHEST_ZONE:
+            warnings.append(f"the zone {name} is ignored: only node-0 to node-{HIGHEST_ZONE} count")
+        elif int(match[1]) in zones:
+            raise value["name"].error(f"{name} is listed twice", "Keep one of the two.")
+        else:
+            zones[int(match[1])] = _zone(int(match[1]), value["resources"])
+    return tuple(zones[id_] for id_ in sorted(zones))
+
+
+def _zone(id_: int, resources: Value) -> Zone:
+    zone = Zone(id_, {})
+    for each in resources.items():
+        available = each["available"]
+        text = available.text()
+        try:
+            amount = -parse_millis(text[1:]) if text.startswith("-") else parse_millis(text)
+            zone = Zone(id_, {**zone.available, each["name"].text(): amount})
+        except NegativeCounterError as error:
+            raise available.error(
+                f"{error}: {text}", "Its exporter has lost count. Restart it, and report the fault."
+            ) from None
+        except ValueError as error:
+            cause = str(error) if text else "is missing"
+            raise available.error(cause, "Say how much is free, as in 2 or 4Gi.") from None
+    return zone
+
+
+def _books(value: Value) -> Books:
+    annotation = value["metadata"]["annotations"][names.BOOKS_ANNOTATION]
+    try:
+        if annotation.data is None:
+            raise ValueError("it is missing")
+        books = codec.decode(Books, json.loads(annotation.text()))
+        if books.version != names.BOOKS_VERSION:
+            raise ValueError(f"its version is {books.version}, not {names.BOOKS_VERSION}")
+        if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= books.cpus.keys():
+            raise ValueError("a set of CPUs is missing")
+    except (ValueError, RecursionError) as error:
+        raise annotation.error(
+            f"the agent's record cannot be read: {error}",
+            "Fetch the whole object again, and use the nodetune release that tuned the node.",
+        ) from None
+    return books

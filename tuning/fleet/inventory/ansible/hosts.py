@@ -1,0 +1,222 @@
+"""An Ansible inventory as our hosts, by Ansible's rules of precedence and kubespray's habits."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tuning.fleet.inventory.ansible.ssh_arguments import PROXY_COMMAND, ssh_settings
+from tuning.fleet.inventory.ansible.templates import HostVariables, UnknownValueError
+from tuning.fleet.inventory.ansible.tree import ALL, Tree, Variable, Variables
+from tuning.fleet.inventory.ansible.yaml_files import read_variables
+from tuning.fleet.inventory.hosts import Host, HostEntry, members
+from tuning.fleet.inventory.passwords import Password
+from tuning.model.errors import InputError, Problem
+from tuning.profile.section import nearest, validated
+from tuning.profile.yaml_file import Document
+
+BASTION, PROFILE = "bastion", "nodetune_profile"
+# Our key, and Ansible's names for it. As in Ansible, a later name beats an earlier one.
+_NAMES = {
+    "address": ("ansible_host", "ansible_ssh_host"),
+    "port": ("ansible_port", "ansible_ssh_port"),
+    "user": ("ansible_user", "ansible_ssh_user"),
+    "key": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
+    "hostKeyChecking": ("ansible_host_key_checking", "ansible_ssh_host_key_checking"),
+    "sudo": ("ansible_become", "nodetune_sudo"),
+    "profile": (PROFILE,),
+    "kubeconfig": ("nodetune_kubeconfig",),
+    "context": ("nodetune_context",),
+}
+_ARGUMENTS = ("ansible_ssh_extra_args", "ansible_ssh_common_args", "ansible_ssh_args")
+_PASSWORDS = ("ansible_become_password", "ansible_become_pass", "ansible_sudo_pass")
+_READ = {name for names in (*_NAMES.values(), _ARGUMENTS, _PASSWORDS) for name in names}
+_SSH = ("ssh", "smart", "paramiko", "paramiko_ssh", "libssh")
+# Kubespray makes these groups as it runs, and keeps variables for them.
+_IMPLIED = {
+    "kube_control_plane": ("kube-master",),
+    "kube_node": ("kube-node",),
+    "k8s_cluster": ("kube_node", "kube_control_plane", "calico_rr"),
+}
+
+
+def hosts_of(tree: Tree, home: Path, warn: Callable[[str], None]) -> list[Host]:
+    for name, children in _IMPLIED.items():
+        for child in [] if name in tree.groups else tree.groups.keys() & children:
+            tree.group(name, tree.groups[child].source)
+            tree.groups[child].parents.add(name)
+    scopes = _Scopes(tree, home, warn)
+    hosts: dict[str, Host] = {}
+    problems: list[Problem] = []
+    for name, member in tree.hosts.items():
+        try:
+            variables = scopes[name]
+            connection = str(_value(variables, "ansible_connection") or "ssh")
+            if connection.rpartition(".")[2] in _SSH:
+                host = _host(name, member.source, variables, home)
+                hosts[name] = replace(host, groups=scopes.groups_of(name))
+            else:
+                warn(f"{name} is left out: its ansible_connection is not ssh.")
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*dict.fromkeys(problems))
+    bastion = hosts.pop(BASTION, None)
+    return [_behind(bastion, host) for host in hosts.values()]
+
+
+class _Scopes:
+    """Each host's variables. Subscripted, as templates do through `hostvars`."""
+
+    def __init__(self, tree: Tree, home: Path, warn: Callable[[str], None]) -> None:
+        self._tree, self._home, self._warn, self._depths = tree, home, warn, tree.depths()
+        self._ordered = functools.cache(self._order)
+        self._inherited = functools.cache(self._inherit)
+        self._files = functools.cache(
+            lambda kind, name: (
+                read_variables(home / kind, name, warn) if (home / kind).is_dir() else {}
+            )
+        )
+        self._members: dict[str, list[str]] = {name: [] for name in tree.groups}
+        for name in tree.hosts:
+            for group in self.groups_of(name):
+                self._members[group].append(name)
+
+    def groups_of(self, name: str) -> tuple[str, ...]:
+        """From the weakest to the strongest."""
+        own = [each for each in self._tree.hosts[name].groups if each != "ungrouped"]
+        return self._ordered(tuple(own or self._tree.hosts[name].groups))
+
+    def __getitem__(self, name: str) -> HostVariables:
+        groups = self.groups_of(name)
+        own = {**self._tree.hosts[name].variables, **self._files("host_vars", name)}
+        inherited, rival = self._inherited(groups)
+        if rival and PROFILE not in own:
+            raise InputError(
+                Problem(
+                    PROFILE,
+                    f"{name} has two profiles: one here, and one at {rival.source}",
+                    "Keep one, or give the host its own.",
+                    inherited[PROFILE].source,
+                )
+            )
+        built_in = {
+            "inventory_hostname": name,
+            "inventory_hostname_short": name.partition(".")[0],
+            "inventory_dir": str(self._home.absolute()),
+            "group_names": sorted(set(groups) - {ALL}),
+            "groups": self._members,
+            "hostvars": self,
+        }
+        return HostVariables({**inherited, **own}, built_in)
+
+    def _order(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(
+            sorted(
+                self._tree.lineage(names),
+                key=lambda name: (self._depths[name], self._priority(name), name),
+            )
+        )
+
+    def _priority(self, group: str) -> int:
+        found = self._tree.groups[group].variables.get("ansible_group_priority")
+        try:
+            return int(found.value) if found else 1
+        except (ValueError, TypeError):
+            source = found.source if found else ""
+            raise InputError(
+                Problem("ansible_group_priority", "not a whole number", "Write one.", source)
+            ) from None
+
+    def _inherit(self, groups: tuple[str, ...]) -> tuple[Variables, Variable | None]:
+        """Also a profile that loses to an unrelated group's, where Ansible would just pick."""
+        layers = [(name, self._tree.groups[name].variables) for name in groups]
+        layers += [(name, self._files("group_vars", name)) for name in groups]
+        merged = {key: value for _, layer in layers for key, value in layer.items()}
+        offers = [(name, layer[PROFILE]) for name, layer in layers if PROFILE in layer]
+        for name, offer in dict(offers).items():
+            winner, lineage = offers[-1][0], self._tree.lineage
+            is_kin = name in lineage((winner,)) or winner in lineage((name,))
+            is_peer = not is_kin and self._priority(name) == self._priority(winner)
+            if is_peer and offer.value != merged[PROFILE].value:
+                return merged, offer
+        return merged, None
+
+
+def _value(variables: HostVariables, name: str) -> Any:
+    try:
+        return variables[name] if name in variables.raw else None
+    except (UnknownValueError, RecursionError) as error:
+        fix = "Write the value itself. Templates may use other variables, and the `env` lookup."
+        raise InputError(Problem(name, str(error), fix, variables.raw[name].source)) from None
+
+
+def _settings(variables: HostVariables) -> dict[str, tuple[Any, str]]:
+    """By our key: the value, and the variable that it came from."""
+    settings = {}
+    for name in _ARGUMENTS:
+        try:
+            found = ssh_settings(str(_value(variables, name) or ""))
+        except ValueError as error:
+            source = variables.raw[name].source
+            raise InputError(Problem(name, str(error), "Check its quotes.", source)) from None
+        settings.update({key: (value, name) for key, value in found.items()})
+    for key, names in _NAMES.items():
+        for name in names:
+            if (value := _value(variables, name)) not in (None, ""):
+                settings[key] = value, name
+    return settings
+
+
+def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
+    for key, variable in variables.raw.items():
+        # Ansible would ignore one in the wrong case, and so log in as somebody else.
+        is_meant_for_us = key.lower().startswith("nodetune_") or key.lower() in _READ
+        if is_meant_for_us and key not in _READ:
+            fix = nearest(key, sorted(_READ))
+            raise InputError(Problem(key, "unknown variable", fix, variable.source))
+    settings = _settings(variables)
+    command, _ = settings.pop(PROXY_COMMAND, ("none", ""))
+    data = {"name": name, **{key: value for key, (value, _) in settings.items()}}
+    sources = {key: variables.raw[origin].source for key, (_, origin) in settings.items()}
+    try:
+        (host,) = members(validated(HostEntry, Document(data, {"": source, **sources})), home)
+    except InputError as error:
+        raise InputError(
+            *(
+                replace(each, field=settings[each.field][1]) if each.field in settings else each
+                for each in error.problems
+            )
+        ) from None
+    except ValueError as error:
+        cause, fix = str(error).partition("\n")[0], "Give a port with ansible_port."
+        raise InputError(Problem("ansible_host", cause, fix, source)) from None
+    return replace(
+        host,
+        source=source,
+        sudo_password=_password(variables),
+        proxy_command=None if command == "none" else command,
+    )
+
+
+def _password(variables: HostVariables) -> Password | None:
+    for name in reversed(_PASSWORDS):
+        if name in variables.raw and variables.raw[name].value is not None:
+            try:
+                text = str(variables[name]) or None
+            except (UnknownValueError, RecursionError):
+                text = None  # planning offline needs none
+            return Password(text, source=variables.raw[name].source)
+    return None
+
+
+def _behind(bastion: Host | None, host: Host) -> Host:
+    """Kubespray reaches every host through the one named bastion."""
+    if bastion is None or host.jump or host.proxy_command:
+        return host
+    address = f"[{bastion.address}]" if ":" in str(bastion.address) else bastion.address
+    jump = f"{bastion.user or ''}@{address}:{bastion.port or ''}".strip("@:")
+    return replace(host, jump=jump, jump_key=bastion.key)

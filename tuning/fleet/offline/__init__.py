@@ -1,0 +1,1 @@
+"""Plans and files with no host at hand."""

@@ -1,0 +1,101 @@
+"""What a change to the profiles does: the new plan, on a machine that the old one has tuned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+from pydantic.alias_generators import to_camel
+
+from tuning.engine.bookkeeping import next_ledger
+from tuning.features.kernel.boot_arguments import wanted_arguments
+from tuning.features.kernel.huge_pages import changed_counts, with_counts
+from tuning.fleet.job import Job
+from tuning.fleet.offline.examine import Examiner
+from tuning.model.intent import Intent
+from tuning.model.kube.kubelet_config import configured, own_fields
+from tuning.model.sections.kernel import KernelFacts
+from tuning.model.setting import UNKNOWN, Kind
+from tuning.model.snapshot import Snapshot
+from tuning.profile.loader import Profile
+
+# The profile's key for each of an intent's fields that has another name.
+_SECTIONS = {
+    "reclaim_best_effort": "qos",
+    **dict.fromkeys(("agent_period", "agent_events", "metrics_address", "metrics_folder"), "agent"),
+}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The hosts of an earlier revision. `notes` say what could not be read of it."""
+
+    name: str
+    profiles: Mapping[str, Profile | None]
+    left: tuple[str, ...] = ()  # hosts that the inventory no longer has
+    notes: tuple[str, ...] = ()
+
+
+def as_applied(job: Job) -> Snapshot:
+    """The snapshot that would be taken after a planned job, and after its reboot."""
+    assert job.plan and job.snapshot, "only a planned job is applied"
+    snapshot, desired = job.snapshot, job.plan.desired
+    values = {
+        **snapshot.values,
+        **{
+            str(change.target): change.after
+            for change in job.changes
+            if change.target.kind not in (Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE)
+        },
+    }
+    kubelet = snapshot.kubelet
+    if kubelet.running:
+        kubelet = replace(kubelet, running=configured(kubelet, own_fields(desired)))
+    kernel = snapshot.kernel or KernelFacts()
+    # A knob that the snapshot never read still goes back to something when its key is deleted.
+    unread = {str(each.target): UNKNOWN for each in job.changes if each.before == UNKNOWN}
+    first = replace(snapshot, values={**unread, **snapshot.values})
+    return replace(
+        snapshot,
+        topology=with_counts(snapshot.topology, changed_counts(job.changes)),
+        kernel=replace(kernel, running=(*kernel.configured, *wanted_arguments(desired))),
+        kubelet=kubelet,
+        values={target: value for target, value in values.items() if value is not None},
+        ledger=next_ledger(first, desired, (), False),
+    )
+
+
+class Comparer:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._examiner = baseline, Examiner()
+        self._applied: dict[int, Snapshot] = {}
+
+    def examined(self, job: Job, snapshot: Snapshot) -> Job:
+        profile = self._baseline.profiles.get(job.name)
+        old = profile and self._examiner.examined(replace(job, profile=profile), snapshot)
+        if old and old.plan:
+            if id(old.plan) not in self._applied:
+                self._applied[id(old.plan)] = as_applied(old)
+            return self._examiner.examined(job, self._applied[id(old.plan)])
+        new = self._examiner.examined(job, snapshot)
+        why = "its profile does not fit it" if old else "it has no usable profile"
+        note = f"At {self._baseline.name}, {why}, so this is the change from its snapshot."
+        return replace(new, warnings=[note, *new.warnings])
+
+
+def changed_sections(job: Job) -> list[str]:
+    """Of the profile. Some, such as `qos`, change what the agent does and no setting."""
+    before = job.snapshot.ledger.current.intent if job.snapshot else None
+    after = job.plan.desired.intent if job.plan else None
+    if before is None or after is None:
+        return []
+    names = (
+        each.name
+        for each in fields(Intent)
+        if each.compare and getattr(before, each.name) != getattr(after, each.name)
+    )
+    return list(dict.fromkeys(_SECTIONS.get(name, to_camel(name)) for name in names))
+
+
+def changing(jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if job.changes or changed_sections(job)]

@@ -1,0 +1,42 @@
+"""A job's snapshot or files, written to a folder on the controller."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tuning.fleet.job import Job
+from tuning.fleet.packaging.program import node_program
+from tuning.host.drivers import drivers_for
+from tuning.host.machine import Machine
+from tuning.model import codec, layout
+from tuning.model.setting import Kind, Target
+
+
+def write_snapshot(job: Job, folder: Path) -> str:
+    name = f"{job.name}.json"
+    folder.mkdir(parents=True, exist_ok=True)
+    Machine(folder).write(name, codec.to_json(job.snapshot))
+    return str(folder / name)
+
+
+def write_files(job: Job, folder: Path) -> list[str]:
+    """As on a node: our files from an earlier render go, and other people's stay."""
+    assert job.plan and job.snapshot, "only a planned job has files"
+    folder.mkdir(parents=True, exist_ok=True)
+    machine = Machine(folder)
+    drivers = drivers_for(machine, job.snapshot.kubelet.unit, [node_program()])
+    settings = [
+        each
+        for each in job.plan.desired.settings
+        if each.target.kind in (Kind.FILE, Kind.LINK, Kind.PROGRAM)
+    ]
+    earlier = (
+        layout.IRQBALANCE_BANS,
+        *machine.glob(f"{layout.UNIT_DIR}/*.d/{layout.UNIT_DROP_IN}"),
+        f"{job.snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}",
+    )
+    for path in filter(layout.is_ours, earlier):
+        drivers[Kind.FILE].write(Target(Kind.FILE, path), None)
+    for setting in settings:
+        drivers[setting.target.kind].write(setting.target, setting.value)
+    return [setting.target.name for setting in settings]

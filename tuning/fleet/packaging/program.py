@@ -1,0 +1,72 @@
+"""The one file that runs on nodes: the code below the line, and the libraries that it carries."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import importlib.util
+import io
+import zipfile
+from pathlib import Path
+
+import tuning
+from tuning.host.drivers import program_digest
+
+NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
+_LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "yaml": "pyyaml"}
+_MAIN = """\
+import sys
+import zipimport
+
+
+class Importer(zipimport.zipimporter):
+    def get_filename(self, fullname):
+        # zipimport's own compiles the module to find this out, and then again to run it.
+        ending = "/__init__.py" if self.is_package(fullname) else ".py"
+        return self.archive + "/" + self.prefix + fullname.rpartition(".")[2] + ending
+
+
+sys.path_hooks.insert(0, Importer)
+sys.path_importer_cache.pop(sys.path[0], None)
+
+from tuning.agent.main import main
+
+sys.exit(main(sys.path[0]))
+"""
+
+
+def _members() -> dict[str, bytes]:
+    home = Path(tuning.__file__).parent
+    members = {
+        "__main__.py": _MAIN.encode(),
+        "tuning/__init__.py": (home / "__init__.py").read_bytes(),
+    }
+    folders = {f"tuning/{name}": home / name for name in NODE_PACKAGES}
+    for package, distribution in _LIBRARIES.items():
+        spec = importlib.util.find_spec(package)
+        assert spec and spec.origin, f"{package} is a dependency"
+        folders[package] = Path(spec.origin).parent
+        for file in importlib.metadata.files(distribution) or []:
+            if file.name.startswith("LICENSE"):
+                members[f"{package}/LICENSE"] = file.read_binary()
+    for prefix, folder in folders.items():
+        for path in folder.rglob("*"):
+            if path.suffix in (".py", ".j2"):
+                members[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    return members
+
+
+@functools.cache
+def node_program() -> bytes:
+    """The same sources give the same bytes anywhere: no dates, and no compressor's choices."""
+    buffer = io.BytesIO()
+    buffer.write(b"#!/usr/bin/env python3\n")
+    with zipfile.ZipFile(buffer, "a") as archive:
+        for name, content in sorted(_members().items()):
+            archive.writestr(zipfile.ZipInfo(name), content.replace(b"\r\n", b"\n"))
+    return buffer.getvalue()
+
+
+@functools.cache
+def node_digest() -> str:
+    return program_digest(node_program())

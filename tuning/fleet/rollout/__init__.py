@@ -1,0 +1,1 @@
+"""Changing hosts in waves, behind gates."""

@@ -1,0 +1,64 @@
+"""Finding each host's Node, before anything is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Optional
+
+from tuning.fleet.cluster.api import ClusterApi
+from tuning.fleet.cluster.node import ApiError, by_boot_id, node_of
+from tuning.fleet.job import Job
+from tuning.fleet.rollout import unchecked
+from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.transport.session import Session
+from tuning.model.errors import HostError
+
+ClusterName = tuple[Optional[str], Optional[str]]  # a kubeconfig and a context
+_ADVICE = {
+    401: "Log in again.",
+    403: "A rollout needs `get` and `list` on nodes.",
+}
+
+
+def locate(
+    clusters: Mapping[ClusterName, Sequence[Job]], session: Session
+) -> dict[str, NodeHandle]:
+    """By job name. A joined host with no Node fails, if it is to be changed or checked."""
+    apis = {name: ClusterApi(*name) for name in clusters}
+    handles = {}
+    for name, jobs in clusters.items():
+        joined = [
+            job for job in jobs if not job.error and job.snapshot and job.snapshot.kubelet.joined
+        ]
+        handles.update(_locate_in(apis[name], joined, session) if joined else {})
+    return handles
+
+
+def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[str, NodeHandle]:
+    try:
+        nodes = api.nodes()
+    except ApiError as error:
+        advice = _ADVICE.get(error.status, "Check the context, and the network.")
+        for job in jobs:
+            job.host_failed(f"{error}\n{advice} `--no-cluster` goes on without it.")
+        return {}
+    booted, handles = by_boot_id(nodes), {}
+    marks = unchecked.find({job.name: session.address(job) for job in jobs})
+
+    def find(job: Job) -> None:
+        assert job.live
+        node, to_drain = booted.get(job.live.boot_id), job.allow_drain and job.will_disrupt
+        try:
+            if to_drain or node is None:
+                node = node_of(
+                    nodes, api.name, session.system_uuid(job), job.live.boot_id, to_drain
+                )
+        except HostError as error:
+            if job.has_work or job.name in marks:
+                job.host_failed(str(error))
+            return
+        if node:
+            job.node, handles[job.name] = node.name, NodeHandle(api, node)
+
+    session.for_each(jobs, find)
+    return handles

@@ -1,0 +1,250 @@
+"""One host's turn in a rollout: drain, change, reboot, check, and back into service."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import gevent
+
+from tuning.fleet.job import Job
+from tuning.fleet.rollout import health, unchecked
+from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.rollout.halt import Halt, HaltedError
+from tuning.fleet.rollout.outages import Outages
+from tuning.fleet.rollout.rules import Rules, format_time
+from tuning.fleet.rollout.runs import Run, Stage, Visit
+from tuning.fleet.rollout.unchecked import Mark
+from tuning.fleet.transport.link import Link, UnreachableError
+from tuning.model.errors import HostError
+from tuning.model.ledger import Desired
+from tuning.model.setting import Impact
+from tuning.model.wire import Outcome, Result
+
+POLL = 3.0
+SECOND_LOOK = 10.0  # a pod that is just starting can look like drift
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the turns of a rollout have in common."""
+
+    link: Link
+    rules: Rules
+    run: Run
+    halt: Halt
+    outages: Outages
+    tell: Callable[[str], None]
+
+
+class Turn:
+    def __init__(
+        self, job: Job, node: NodeHandle | None, mark: Mark | None, shared: Shared
+    ) -> None:
+        assert job.plan and job.snapshot and job.live, "only a planned job has a turn"
+        self.job, self.node, self._shared = job, node, shared
+        self._link, self._rules = shared.link, shared.rules
+        self._wanted, self._snapshot, self._boot_id = (
+            job.plan.desired,
+            job.snapshot,
+            job.live.boot_id,
+        )
+        self._held = job.snapshot.ledger.current
+        earlier = shared.run.visits.get(job.name)
+        self.move = earlier.move if earlier else job.move
+        # A kubelet that was down before we came is not our doing, and must not block its repair.
+        self._kubelet_matters = job.live.kubelet_healthy or bool(mark and mark.kubelet_matters)
+        self._mark = mark  # from an earlier attempt
+        self._was_ordered = False
+        self.is_back = True  # in service, as far as this turn took it out
+        self.waits_since: float | None = None  # from its order to the end of its turn
+        self.change_took = 0.0  # if it went well
+
+    def take(self) -> None:
+        """Whatever happens is recorded in the job."""
+        job = self.job
+        self.is_back = job.name not in self._shared.outages
+        try:
+            self._shared.halt.check()
+            if job.has_work:
+                self._change()
+            if job.error:
+                self._after_refusal()
+            else:
+                is_verified = job.has_work and not job.rebooted  # by the transaction, just now
+                self._require_health(self._rules.health_timeout, is_verified)
+                self._give_back()
+                self.change_took = time.monotonic() - self.waits_since if self.waits_since else 0
+        except HaltedError as error:
+            job.record(Outcome(Result.SKIPPED, str(error)))
+            self._after_refusal()
+        except HostError as error:
+            job.host_failed(str(error))
+            if not self._was_ordered:
+                job.is_unreachable = isinstance(error, UnreachableError)
+                self._after_refusal()
+        finally:
+            if self.node and self.node.has_our_cordon:
+                job.warn(
+                    f"{self.node.name} stays cordoned. The next run uncordons it, if it is well."
+                )
+
+    def check_again(self) -> None:
+        try:
+            self._require_health(min(SECOND_LOOK, self._rules.health_timeout), False)
+        except HostError as error:
+            self.job.host_failed(str(error))
+
+    def note(self, stage: Stage) -> None:
+        run, name, address = self._shared.run, self.job.name, self._link.address(self.job)
+        try:
+            # Going back from a repair leaves the run's earlier change in force.
+            if stage is not Stage.RESTORED or self.move == self.job.move:
+                run.note(name, Visit(address, stage, self.move))
+            if stage is Stage.STARTED:
+                unchecked.put(Mark(name, address, self.job.goal, self._kubelet_matters))
+            elif stage is Stage.RESTORED and self._mark:
+                unchecked.put(self._mark)  # it is back at a state that never passed
+            else:
+                unchecked.clear(name, address)
+        except OSError as error:
+            self._shared.halt.set(f"run {run.id} cannot be recorded: {error.strerror}")
+
+    def _tell(self, news: str) -> None:
+        self._shared.tell(f"{self.job.name}  {news}")
+
+    def _change(self) -> None:
+        job, rules = self.job, self._rules
+        self._link.reach(job)
+        if job.will_disrupt:
+            self._take_out()
+        self._converge()
+        # Draining one node moves pods onto the next, which may then need a drain of its own.
+        is_refused = job.result is Result.PENDING and job.error and not job.drained
+        if is_refused and self.node and job.allow_drain and rules.drains_unplanned:
+            self._was_ordered, self.waits_since = False, None
+            self._take_out()
+            self._converge()
+        if not job.error and job.needs(Impact.REBOOT):
+            self._reboot()
+
+    def _take_out(self) -> None:
+        self._shared.outages.enter(self.job.name, self._shared.halt)
+        if self.node and not self.job.drained:
+            self.node.require_machine(self._link.system_uuid(self.job), self._boot_id)
+            self.node.drain(self._rules, self._shared.halt, self._tell)
+            self.job.drained = True
+
+    def _converge(self) -> None:
+        job, halt = self.job, self._shared.halt
+        self._link.reach(job)
+        halt.check()
+        self.note(Stage.STARTED)
+        halt.check()  # a change that is not on record could not be rolled back
+        self._tell("changing")
+        self._was_ordered, self.is_back = True, False
+        self.waits_since = time.monotonic()
+        self._link.carry_out(job)
+        if job.error and not (job.is_in_doubt or job.is_half_changed):
+            self.note(Stage.RESTORED)
+
+    def _reboot(self) -> None:
+        job = self.job
+        if not job.will_reboot:
+            job.result = Result.PENDING
+            allow = f"--allow {'drain,' if self.node else ''}reboot"
+            job.warn(f"A reboot is pending. Reboot it yourself, or apply over SSH with `{allow}`.")
+            return
+        self._take_out()
+        self._tell("rebooting")
+        self._link.start_reboot(job)
+        deadline, last = time.monotonic() + self._rules.host_timeout, "it has not gone down"
+        while time.monotonic() < deadline:
+            gevent.sleep(POLL)
+            self._link.hang_up(job)  # or we could wait on a connection that the reboot forgot
+            try:
+                boot_id = self._link.look(job)[1].boot_id
+            except HostError as error:
+                last = str(error).partition("\n")[0]
+                continue
+            if boot_id != self._boot_id:
+                self._boot_id, job.rebooted, job.result = boot_id, True, Result.CHANGED
+                return
+        raise HostError(
+            f"it did not come back from its reboot in {format_time(self._rules.host_timeout)}: "
+            f"{last}\nSee its console, or raise --host-timeout."
+        )
+
+    def _require_health(self, patience: float, is_verified: bool) -> None:
+        faults = self._lasting_faults(self._wanted, patience, is_verified)
+        if faults:
+            raise HostError("\n".join(["it failed the health gate after its change", *faults]))
+
+    def _lasting_faults(self, wanted: Desired, patience: float, is_verified: bool) -> list[str]:
+        """The host first, and then its Node. Each gets a second look, however slow the first."""
+        deadline = time.monotonic() + patience
+
+        def lasting(look: Callable[[], list[str]]) -> list[str]:
+            for attempt in count():
+                try:
+                    faults = look()
+                except HostError as error:
+                    faults = str(error).splitlines()[:1]
+                if not faults or (attempt and time.monotonic() >= deadline):
+                    break
+                if not attempt:
+                    self._tell(f"waiting: {faults[0]}")
+                gevent.sleep(POLL)
+            return faults
+
+        is_sound = is_verified and not self._recorded_faults()
+        faults = [] if is_sound else lasting(lambda: self._host_faults(wanted))
+        return faults or lasting(lambda: self._node_faults(wanted))
+
+    def _host_faults(self, wanted: Desired) -> list[str]:
+        self._snapshot, live = self._link.look(self.job)
+        self._boot_id = live.boot_id
+        self.job.checks = health.host_checks(wanted, self._snapshot, live)
+        return self._recorded_faults()
+
+    def _recorded_faults(self) -> list[str]:
+        unit = self._snapshot.kubelet.unit if self._kubelet_matters else None
+        return health.faults(self.job.checks, unit, may_pend=not self.job.rebooted)
+
+    def _node_faults(self, wanted: Desired) -> list[str]:
+        if self.node is None:
+            return []
+        checks = health.node_checks(self.node.read(), wanted, self._snapshot, self._boot_id)
+        return health.faults(list(checks), None, may_pend=False)
+
+    def _after_refusal(self) -> None:
+        """The change is not in force. A node that is as we found it goes back into service."""
+        job = self.job
+        if job.is_in_doubt:
+            return
+        if self._was_ordered and self.node and self.node.has_our_cordon:
+            checks, patience = job.checks, self._rules.health_timeout
+            faults = self._lasting_faults(self._held, patience, False)
+            job.checks = checks
+            if faults:
+                return
+        elif not (self._was_ordered or self.is_back):
+            return  # an earlier run left it out, and nothing has shown it to be well since
+        try:
+            self._give_back()
+        except HostError as error:
+            job.warn(str(error).partition("\n")[0])
+
+    def _give_back(self) -> None:
+        self.is_back = False
+        if self.node and self.node.has_our_cordon:
+            try:
+                self.node.uncordon()
+            except HostError as error:
+                raise HostError(
+                    f"it could not be uncordoned: {error}\nRun `kubectl uncordon {self.node.name}`."
+                ) from None
+            self._tell(f"uncordoned {self.node.name}")
+        self.is_back = True

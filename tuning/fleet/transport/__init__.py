@@ -1,0 +1,1 @@
+"""Reaching a host through pyinfra."""

@@ -1,0 +1,251 @@
+"""Everything that is asked of a host, through pyinfra: one fact reads it, one operation changes it.
+
+Every wait has a deadline, so a hung host costs its own time and nobody else's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import gevent
+from paramiko import SSHException
+from pyinfra.api import FactBase, Host, State, StringCommand, operation
+from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS
+from pyinfra.api.exceptions import NestedOperationError, PyinfraError
+from pyinfra.connectors.util import CommandOutput
+from pyinfra.context import ctx_host
+
+from tuning.fleet.job import Goal, Job
+from tuning.fleet.packaging.program import node_digest
+from tuning.fleet.rollout.rules import Rules, format_time
+from tuning.fleet.transport import host_commands as errands
+from tuning.fleet.transport import remote
+from tuning.model import layout
+from tuning.model.errors import HostError
+from tuning.model.live import Live
+from tuning.model.noise import Watch
+from tuning.model.snapshot import Snapshot
+from tuning.model.wire import Outcome, Reply, Request, Result
+
+READ_TIMEOUT = 300
+_IN_DOUBT = "The node finishes it, or goes back, by itself. Run `nodetune verify` to see which."
+_FIXES = {
+    "host key": (
+        "If the change is expected, remove the old key with `ssh-keygen -R`; a new host's key "
+        "goes in known_hosts."
+    ),
+    "uthentication": "Check the user, and the key or SSH agent.",
+    "private key": "Check the key's path and format.",
+    "resolve": "Check the name, or give an `address`.",
+}
+
+
+class UnreachableError(HostError):
+    def __init__(self, cause: str, fix: str = "Check the host, and try again.") -> None:
+        super().__init__(f"{cause}\n{fix}")
+        self.cause = cause
+
+
+class _Overdue(BaseException):
+    """No handler in pyinfra or paramiko may swallow it."""
+
+
+@contextlib.contextmanager
+def _answering(host: Host, seconds: float) -> Iterator[None]:
+    try:
+        with ctx_host.use(host), gevent.Timeout(seconds, _Overdue):
+            yield
+    except _Overdue:
+        hang_up(host)
+        raise UnreachableError(f"it gave no answer in {format_time(seconds)}") from None
+    except (PyinfraError, SSHException, OSError, EOFError) as error:
+        hang_up(host)
+        raise UnreachableError(f"the connection failed: {error}") from None
+
+
+class NodeSnapshot(FactBase[Reply]):
+    """A node's snapshot and live facts. The script that takes them comes as `_stdin`."""
+
+    def command(self, needs_root: bool, may_sudo: bool) -> str:
+        return remote.shell_command(needs_root, may_sudo)
+
+    def process(self, output: Iterable[str]) -> Reply:
+        return remote.parse_reply(output)
+
+
+class _Transaction(StringCommand):
+    """Runs a job's order on its node. The job records how it went."""
+
+    def __init__(self, job: Job, host: Host, timeout: float) -> None:
+        super().__init__(remote.shell_command(True, job.may_sudo))
+        self._job, self._host, self._timeout = job, host, timeout
+
+    def execute(
+        self, state: State, host: Host, connector_arguments: Any
+    ) -> tuple[bool, CommandOutput]:
+        job, cause = self._job, "the connection was lost"
+        host = self._host  # the one that pyinfra passes here is only a stand-in for it
+        installed = job.snapshot.values.get(layout.PROGRAM) if job.snapshot else None
+        stdin = remote.script(job.request(), installed != node_digest())
+        job.is_in_doubt = True
+        job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{_IN_DOUBT}"))
+        try:
+            with _answering(host, self._timeout):
+                finished, output = super().execute(
+                    state, host, connector_arguments | {"_stdin": stdin}
+                )
+            job.is_in_doubt = not finished
+        except UnreachableError as error:
+            cause = error.cause
+        if job.is_in_doubt:
+            job.record(Outcome(Result.FAILED, f"{cause} during the change\n{_IN_DOUBT}"))
+        else:
+            reply = remote.parse_reply(output.stdout_lines)
+            job.is_in_doubt = reply.outcome is None and not reply.needs_program
+            why = reply.error or "the node changed after it was planned\nRun the command again."
+            job.record(reply.outcome or Outcome(Result.FAILED, why))
+        return job.error is None, CommandOutput([])
+
+
+@operation()
+def converge(job: Job, timeout: float) -> Generator[StringCommand, None, None]:
+    """Bring a node to its plan, in one transaction."""
+    yield _Transaction(job, ctx_host.get(), timeout)
+
+
+class Link:
+    """`hosts` are by job name."""
+
+    def __init__(self, hosts: dict[str, Host]) -> None:
+        self.hosts, self.timeout = hosts, Rules.host_timeout
+
+    @property
+    def _read_timeout(self) -> float:
+        return min(READ_TIMEOUT, self.timeout)
+
+    def address(self, job: Job) -> str:
+        host = self.hosts[job.name]
+        return address_of(host.name, host.data)
+
+    def reach(self, job: Job) -> Host:
+        """Connect, or connect again: a host may wait hours for its wave."""
+        host = self.hosts[job.name]
+        transport = _transport(host)
+        if host.connected and (transport is None or transport.is_active()):
+            return host
+        host.connected = False
+        with _answering(host, self._read_timeout):
+            try:
+                host.connect(show_errors=False, raise_exceptions=True)
+            except Exception as error:  # paramiko has a different one for every bad key or proxy
+                fix = next(
+                    (fix for sign, fix in _FIXES.items() if sign in str(error)),
+                    "Check the address, the port and the network.",
+                )
+                raise UnreachableError(f"unreachable: {error}", fix) from None
+        transport = _transport(host)
+        if transport:
+            transport.set_keepalive(15)  # a transaction is silent for as long as it runs
+            with contextlib.suppress(AttributeError, OSError):  # a proxy is no plain socket
+                transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return host
+
+    def read(self, job: Job) -> None:
+        """Read and plan. Whatever goes wrong is the job's error."""
+        try:
+            self.reach(job)
+            reply = Reply() if job.is_switch else self._ask(job)
+            job.topology = reply.topology
+            if reply.snapshot:
+                job.examine(reply.snapshot, reply.live)
+        except HostError as error:
+            job.is_unreachable = isinstance(error, UnreachableError)
+            job.host_failed(str(error))
+
+    def look(self, job: Job) -> tuple[Snapshot, Live]:
+        reply = self._ask(job)
+        assert reply.snapshot and reply.live, "a probe's reply has both"
+        return reply.snapshot, reply.live
+
+    def watch(self, job: Job, seconds: float) -> None:
+        """Watch a planned job's quiet CPUs. Whatever goes wrong is the job's error."""
+        assert job.plan, "only a plan says which CPUs are quiet"
+        request = Request("probe", watch=Watch(job.plan.desired.quiet_cpus, seconds))
+        try:
+            reply = self._send(job, request, seconds + self._read_timeout)
+            assert reply.noise and reply.live, "a watch's reply has both"
+            job.hear(reply.noise, reply.live)
+        except HostError as error:
+            job.is_unreachable = isinstance(error, UnreachableError)
+            job.host_failed(str(error))
+
+    def _ask(self, job: Job) -> Reply:
+        kernel = job.profile.intent.kernel if job.profile else None
+        request = Request("topology" if job.goal is Goal.TOPOLOGY else "probe", kernel=kernel)
+        return self._send(job, request, self._read_timeout)
+
+    def _send(self, job: Job, request: Request, timeout: float) -> Reply:
+        """The node's code travels only where the node does not have it."""
+        host = self.reach(job)
+        for with_program in (False, True):
+            with _answering(host, timeout):
+                reply = host.get_fact(
+                    NodeSnapshot,
+                    needs_root=job.goal is not Goal.TOPOLOGY,
+                    may_sudo=job.may_sudo,
+                    _stdin=remote.script(request, with_program),
+                    _ignore_errors=True,  # or pyinfra would drop the host for good
+                )
+            if reply is None:
+                raise UnreachableError("the connection failed")
+            if not remote.answered(reply).needs_program:
+                break
+        return reply
+
+    def carry_out(self, job: Job) -> None:
+        host = self.hosts[job.name]
+        outer: Any = host.current_op_global_arguments or {}
+        inherited = {key: outer[key] for key in CONNECTOR_ARGUMENT_KEYS if key in outer}
+        inherited["_retries"] = 0  # an order holds only for the state that its plan saw
+        with ctx_host.use(host), contextlib.suppress(NestedOperationError):
+            converge(name="Run the transaction", job=job, timeout=self.timeout, **inherited)
+
+    def system_uuid(self, job: Job) -> str:
+        return self._errand(job, errands.READ_SYSTEM_UUID)
+
+    def start_reboot(self, job: Job) -> None:
+        self.reach(job)
+        with contextlib.suppress(UnreachableError):  # the reboot may cut off its own answer
+            self._errand(job, errands.REBOOT)
+
+    def hang_up(self, job: Job) -> None:
+        hang_up(self.hosts[job.name])
+
+    def _errand(self, job: Job, source: str) -> str:
+        host = self.reach(job)
+        command = StringCommand(remote.shell_command(True, job.may_sudo))
+        stdin = remote.with_password(errands.script(source), host)
+        with _answering(host, self._read_timeout):
+            finished, output = host.run_shell_command(command, _stdin=stdin)
+        if not finished:
+            raise UnreachableError("the connection was lost")
+        return errands.answer(output.stdout_lines)
+
+
+def address_of(name: str, data: Any) -> str:
+    """As the records have it, from pyinfra's host data."""
+    return f"{data.get('ssh_hostname') or name}:{data.get('ssh_port') or 22}"
+
+
+def hang_up(host: Host) -> None:
+    transport = _transport(host)
+    if transport:
+        transport.close()
+
+
+def _transport(host: Any) -> Any:
+    client = getattr(getattr(host, "connector", None), "client", None)
+    return client.get_transport() if client else None

@@ -1,0 +1,61 @@
+"""Reaching hosts through pyinfra's API. gevent must have patched the process already."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+
+from gevent.pool import Pool
+from pyinfra.api import Config, Inventory, State
+from pyinfra.api.state import StateStage
+from pyinfra.context import ctx_state
+
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.job import Job
+from tuning.fleet.transport.link import Link, hang_up
+from tuning.fleet.transport.ssh import host_data, prepare_known_hosts
+
+CONNECT_TIMEOUT = 20
+PARALLEL = 32
+PARALLEL_WATCHES = 512  # they are connected already, and a watch is all waiting
+
+
+class Session(Link):
+    """Every host is read and planned before any is changed."""
+
+    def __init__(self, jobs: Sequence[tuple[Host, Job]]) -> None:
+        for library in ("pyinfra", "paramiko"):  # failures are reported through the jobs
+            logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        if any(host.address for host, _ in jobs):
+            prepare_known_hosts()
+        names = [
+            (host.name, host_data(host)) if host.address else ("@local", {}) for host, _ in jobs
+        ]
+        config = Config(CONNECT_TIMEOUT=CONNECT_TIMEOUT, PARALLEL=min(PARALLEL, len(jobs)))
+        state = State(Inventory((names, {})), config)
+        # In this stage an operation runs when it is called, so a rollout decides the order.
+        state.is_executing, state.current_stage = True, StateStage.Execute
+        ctx_state.set(state)
+        super().__init__(
+            {job.name: state.inventory.get_host(name) for (name, _), (_, job) in zip(names, jobs)}
+        )
+        self._jobs = [job for _, job in jobs]
+
+    def examine(self, on_done: Callable[[], None]) -> None:
+        self.for_each(self._jobs, self.read, on_done)
+
+    def watch_all(self, jobs: Sequence[Job], seconds: float, on_done: Callable[[], None]) -> None:
+        for _ in Pool(PARALLEL_WATCHES).imap_unordered(lambda job: self.watch(job, seconds), jobs):
+            on_done()
+
+    @staticmethod
+    def for_each(
+        jobs: Sequence[Job], step: Callable[[Job], None], on_done: Callable[[], None] = lambda: None
+    ) -> None:
+        for _ in Pool(PARALLEL).imap_unordered(step, jobs):
+            on_done()
+
+    def close(self) -> None:
+        for host in self.hosts.values():
+            hang_up(host)
+        ctx_state.reset()

@@ -1,0 +1,253 @@
+"""A fleet's plan as a pull request's comment."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tuning.engine.planner import Plan
+from tuning.fleet.job import Job
+from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
+from tuning.fleet.views import alike, cpu_map
+from tuning.fleet.views.plan import plan_lines, printable
+from tuning.model.allocation import Allocation
+from tuning.model.ledger import Desired
+from tuning.model.quantity import counted
+from tuning.model.setting import Change, Impact, Kind
+from tuning.model.topology import Topology
+
+MARK = "<!-- nodetune plan -->"  # by which a workflow finds the comment to replace
+MAX_BYTES = 65_000  # GitHub takes 65,536 characters
+_MAX_NAMES = 20
+_MAX_ERROR = 4000
+_PODS_UNKNOWN = "Pods are unknown offline"
+_HEAD = f"{MARK}\n## nodetune plan"
+# From the mildest to the worst.
+_IMPACTS = {
+    Impact.LIVE: "live",
+    Impact.KUBELET_RESTART: "kubelet restart",
+    Impact.DRAIN: "drain",
+    Impact.REBOOT: "reboot",
+}
+_FILES = (Kind.FILE, Kind.PROGRAM, Kind.LINK)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some hosts' share of the comment, in forms from the shortest to the fullest."""
+
+    hosts: int
+    forms: tuple[str, ...]
+
+
+def comment(
+    jobs: Sequence[Job], with_diff: bool, baseline: Baseline | None, limit: int = MAX_BYTES
+) -> str:
+    changed = changing(jobs)
+    looks = alike.once_per_plan(lambda job: _looks(job, with_diff))
+    groups = sorted(
+        alike.grouped(changed, looks), key=lambda group: (-_severity(group[0]), -len(group))
+    )
+    parts = [
+        *map(_error_part, alike.by_error(jobs)),
+        *(_change_part(group, looks(group[0])) for group in groups),
+    ]
+    return _fitted(_summary(jobs, changed, baseline), parts, limit)
+
+
+def refusal_comment(message: str) -> str:
+    return f"{_HEAD}\n\n**Nothing could be planned.**\n\n{_block([_cut(message, 10_000)])}\n"
+
+
+def _fitted(summary: str, parts: Sequence[_Part], limit: int) -> str:
+    """Every part that fits gets its shortest form; what room is left goes to the first ones."""
+    room = limit - _size(summary) - 200  # for the closing note
+    chosen: list[str] = []
+    for part in parts:
+        if _size(part.forms[0]) > room:
+            break
+        room -= _size(part.forms[0])
+        chosen.append(part.forms[0])
+    for level in range(1, max((len(part.forms) for part in parts), default=0)):
+        for index, part in enumerate(parts[: len(chosen)]):
+            fuller = part.forms[min(level, len(part.forms) - 1)]
+            if (more := _size(fuller) - _size(chosen[index])) <= room:
+                room, chosen[index] = room - more, fuller
+    closing = []
+    if chosen != [part.forms[-1] for part in parts]:
+        hidden = sum(part.hosts for part in parts[len(chosen) :])
+        lost = f"{counted(hidden, 'host')} and some detail are" if hidden else "Some detail is"
+        closing = [f"_{lost} left out, to fit in a comment. `--format text` shows everything._"]
+    return "\n\n".join([summary, *chosen, *closing]) + "\n"
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + 2
+
+
+def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
+    impacts = [{change.impact for change in job.changes} for job in changed]
+    restarts = sum(
+        Impact.KUBELET_RESTART in found
+        or any(
+            each.target.kind is Kind.KUBELET and each.impact is Impact.DRAIN for each in job.changes
+        )
+        for job, found in zip(changed, impacts)
+    )
+    drains, reboots = (
+        sum(impact in found for found in impacts) for impact in (Impact.DRAIN, Impact.REBOOT)
+    )
+    errors = sum(job.error is not None for job in jobs)
+    counts = (len(changed), restarts, drains, reboots, errors, len(jobs) - len(changed) - errors)
+    against = f", against {_code(baseline.name)}" if baseline else ""
+    lines = [
+        _HEAD,
+        "",
+        f"**{len(changed)} of {counted(len(jobs), 'host')} would change**{against}.",
+        "",
+        "| Changed | Kubelet restarts | Drains | Reboots | Errors | Unchanged |",
+        "|--:|--:|--:|--:|--:|--:|",
+        _row(map(str, counts)),
+    ]
+    unsure = sum(any(each.startswith(_PODS_UNKNOWN) for each in job.warnings) for job in changed)
+    if unsure:
+        lines += [
+            "",
+            f"Pods are unknown offline: **up to {counted(unsure, 'host')} may need a drain**, if "
+            "their pods are pinned or no longer fit.",
+        ]
+    if baseline and baseline.left:
+        left = _names(baseline.left)
+        lines += ["", f"No longer in the inventory, and tuned until `nodetune remove`: {left}"]
+    if baseline and baseline.notes:
+        lines += ["", _block([_cut("\n".join(baseline.notes), _MAX_ERROR)])]
+    return "\n".join(lines)
+
+
+def _severity(job: Job) -> int:
+    return max((list(_IMPACTS).index(change.impact) for change in job.changes), default=0)
+
+
+def _error_part(group: Sequence[Job]) -> _Part:
+    title = f"### Error on {counted(len(group), 'host')}\n\n{_names([job.name for job in group])}"
+    return _Part(len(group), (f"{title}\n\n{_block([_cut(str(group[0].error), _MAX_ERROR)])}",))
+
+
+def _change_part(group: Sequence[Job], looks: tuple[str, ...]) -> _Part:
+    title, *sections = looks
+    head = f"### {counted(len(group), 'host')}: {title}\n\n{_names([job.name for job in group])}"
+    forms = ("\n\n".join(filter(None, [head, *sections[:end]])) for end in range(len(looks)))
+    return _Part(len(group), tuple(forms))
+
+
+def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
+    """A title, and then sections from the most telling to the least."""
+    assert job.plan and job.snapshot and job.profile, "only a planned job changes"
+    topology, sections = job.snapshot.topology, changed_sections(job)
+    worst = list(_IMPACTS.values())[_severity(job)]
+    overview = [
+        f"{cpu_map.summary(topology)}."
+        + (f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""),
+        *_maps(topology, job.snapshot.ledger.current.allocation, job.plan.desired.allocation),
+        *_rules(job),
+        *([_block([f"! {each}" for each in job.warnings])] if job.warnings else []),
+    ]
+    values = [each for each in job.changes if each.target.kind not in _FILES]
+    files = [each for each in job.changes if each.target.kind in _FILES]
+    file_lines = [line for each in files for line in _file_lines(each, with_diff)]
+    return (
+        f"{_code(job.profile.name)}, {worst}",
+        "\n\n".join(overview),
+        _folded(counted(len(values), "setting"), _table(values)) if values else "",
+        _folded(counted(len(files), "file"), _block(file_lines, "diff")) if files else "",
+    )
+
+
+def _maps(topology: Topology, before: Allocation | None, after: Allocation | None) -> Iterator[str]:
+    def drawn(allocation: Allocation | None) -> list[str]:
+        lines = cpu_map.allocation_lines(topology, allocation) if allocation else []
+        return [line.plain.rstrip() for line in lines] or ["  untuned"]
+
+    if before and after and before.cpus == after.cpus:
+        yield _block(["CPUs, unchanged", *drawn(after)])
+    else:
+        yield _block(["Before", *drawn(before), "", "After", *drawn(after)])
+
+
+def _rules(job: Job) -> Iterator[str]:
+    """What the plan says under its map, such as I/O limits, which are no settings."""
+    assert job.plan and job.snapshot, "only a planned job changes"
+    topology = job.snapshot.topology
+
+    def stated(desired: Desired) -> list[str]:
+        bare = replace(job, plan=Plan(desired), changes=[], warnings=[])
+        drawn = cpu_map.allocation_lines(topology, desired.allocation) if desired.allocation else []
+        return [line.plain for line in plan_lines(bare) if line not in drawn]
+
+    before, after = stated(job.snapshot.ledger.current), stated(job.plan.desired)
+    lines = [
+        *(f"-{line}" for line in before if line not in after),
+        *(f"+{line}" for line in after if line not in before),
+    ]
+    if lines:
+        yield _block(lines, "diff")
+
+
+def _table(changes: Sequence[Change]) -> str:
+    rows = (
+        [
+            *(
+                _code(text).replace("|", "\\|") if text else "unset"
+                for text in (str(each.target), each.before, each.after)
+            ),
+            _IMPACTS[each.impact],
+            _code(each.reason).replace("|", "\\|") if each.reason else "",
+        ]
+        for each in sorted(changes, key=lambda each: -list(_IMPACTS).index(each.impact))
+    )
+    head = ["| Setting | Before | After | Impact | Why |", "|---|---|---|---|---|"]
+    return "\n".join([*head, *map(_row, rows)])
+
+
+def _file_lines(change: Change, with_diff: bool) -> Iterator[str]:
+    sign = "+" if change.before is None else "-" if change.after is None else "!"
+    yield f"{sign} {change.target}"
+    if with_diff and change.target.kind is Kind.FILE:
+        before, after = ((text or "").splitlines() for text in (change.before, change.after))
+        yield from list(difflib.unified_diff(before, after, lineterm=""))[2:]
+
+
+def _names(names: Sequence[str]) -> str:
+    ranges = alike.folded(names)
+    more = " and more" if len(ranges) > _MAX_NAMES else ""
+    return ", ".join(map(_code, ranges[:_MAX_NAMES])) + more
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]} ..."
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """Text from a file or a node is always code, so it can mention nobody and link nowhere."""
+    text = _cut(" ".join(printable(text).split()), 300)
+    ticks, gap = _ticks(text, 1), " " if "`" in text else ""
+    return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def _block(lines: Iterable[str], language: str = "text") -> str:
+    text = printable("\n".join(lines))
+    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"

@@ -1,0 +1,128 @@
+"""A rollout as text: what it is about to do, and how it ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from tuning.fleet.job import Job
+from tuning.fleet.rollout.rules import format_time
+from tuning.fleet.views import plan as display
+from tuning.fleet.views.alike import folded
+from tuning.model.quantity import counted
+from tuning.model.setting import Status
+from tuning.model.wire import Result
+
+if TYPE_CHECKING:
+    from tuning.fleet.rollout.engine import Rollout
+
+UNREACHABLE = "unreachable"
+_OUTCOMES = {
+    Result.UNCHANGED.value: "green",
+    Result.CHANGED.value: "green",
+    Result.PENDING.value: "yellow",
+    Result.SKIPPED.value: "yellow",
+    UNREACHABLE: "red",
+    Result.ROLLED_BACK.value: "red",
+    Result.FAILED.value: "red",
+}
+_NAMED = 8
+
+
+def _some(names: Sequence[str]) -> str:
+    ranges = folded(names)
+    return ", ".join(ranges[:_NAMED]) + (" and more" if ranges[_NAMED:] else "")
+
+
+def outline_lines(rollout: Rollout) -> Iterator[str]:
+    rules, waves = rollout.rules, rollout.planned_waves()
+    if rollout.leftovers:
+        yield f"First, what an earlier attempt left unchecked: {_some(rollout.leftovers)}."
+    if len(rollout.turns) > 1:
+        canaries = [name for wave in waves if wave.is_canary for name in wave.hosts]
+        sizes = [len(wave.hosts) for wave in waves if not wave.is_canary]
+        steps = [f"canary {_some(canaries)}"] if canaries else []
+        if sizes:
+            steps.append(f"{counted(len(sizes), 'wave')} of up to {counted(max(sizes), 'host')}")
+        soak = f", each with a soak of {format_time(rules.soak)}" if rules.soak else ""
+        yield (
+            f"Rollout: {', then '.join(steps)}{soak}. "
+            f"It stops at {counted(rollout.budget + 1, 'failure')}."
+        )
+        if not any(turn.node for turn in rollout.turns.values()):
+            yield "No cluster is named, so the health gate checks hosts, and not their Nodes."
+    yield from disruption_lines(rollout)
+
+
+def blocker_lines(names: Sequence[str]) -> Iterator[str]:
+    yield (
+        f"Nothing was changed, because an earlier run changed {_some(names)}, which never passed "
+        "the gate and can have no turn now."
+    )
+    yield (
+        "Repair it or roll it back. If it is gone for good, take it out of the inventory, or "
+        "choose the other hosts with --limit."
+    )
+
+
+def left_out_lines(names: Sequence[str]) -> Iterator[str]:
+    if names:
+        yield (
+            f"! Going on without {_some(names)}, which an earlier run changed and which never "
+            "passed the gate. The same change may break other hosts."
+        )
+
+
+def disruption_lines(rollout: Rollout) -> Iterator[str]:
+    rules, drained, undrained, rebooted = rollout.rules, {}, [], []
+    for name, turn in rollout.turns.items():
+        if not turn.job.will_disrupt:
+            continue
+        if turn.node:
+            drained[name] = turn.node.cluster
+        else:
+            undrained.append(name)
+        if turn.job.will_reboot:
+            rebooted.append(name)
+    for cluster in dict.fromkeys(drained.values()):
+        names = [name for name in drained if drained[name] == cluster]
+        yield (
+            f"nodetune will cordon and drain, through {cluster}, {rules.max_unavailable} at a "
+            f"time: {_some(names)}."
+        )
+    if undrained:
+        yield (
+            f"nodetune will evict nothing, since no cluster is named for {_some(undrained)}. "
+            "It takes your word that you have drained, or accept the harm."
+        )
+    if rebooted:
+        yield f"nodetune will reboot, {rules.max_unavailable} at a time: {_some(rebooted)}."
+
+
+def outcome(job: Job) -> str:
+    return UNREACHABLE if job.is_unreachable else job.result.value
+
+
+def detail_lines(jobs: Sequence[Job]) -> Iterator[Text]:
+    """Hosts with the same thing to say, say it once."""
+    alike: dict[tuple[str, ...], list[Job]] = {}
+    for job in jobs:
+        if job.error or job.afterwords or any(each.status is not Status.OK for each in job.checks):
+            said = (line.plain.removeprefix(job.name) for line in display.outcome_lines(job))
+            alike.setdefault(tuple(said), []).append(job)
+    for first, *others in alike.values():
+        yield from display.outcome_lines(first)
+        if others:
+            yield Text(f"  Likewise {_some([job.name for job in others])}.", "dim")
+
+
+def summary_lines(jobs: Sequence[Job]) -> Iterator[Text]:
+    """Hosts that need somebody's attention are all named."""
+    width = len(str(len(jobs)))
+    for label, style in _OUTCOMES.items():
+        names = [job.name for job in jobs if outcome(job) == label]
+        if names:
+            listed = ", ".join(folded(names)) if style == "red" else _some(names)
+            yield Text.assemble((f"{len(names):>{width}} {label:<11}", style), f"  {listed}")

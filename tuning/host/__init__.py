@@ -1,0 +1,1 @@
+"""I/O on a node, with no policy."""

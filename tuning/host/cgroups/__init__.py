@@ -1,0 +1,1 @@
+"""The cgroup tree, and the reconciler of pods' cgroups."""

@@ -1,0 +1,215 @@
+"""Two ways to put pods on their CPUs: through systemd, or by writing the tree."""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from tuning.host import systemd
+from tuning.host.cgroups.tree import CPUSET_FILES, Cgroups, cgroup_of
+from tuning.host.machine import Machine, describe
+from tuning.model import layout
+from tuning.model.errors import HostError
+from tuning.model.idset import IdSet, format_list, parse_list, union
+from tuning.model.kube.pod_scheme import PodScheme
+
+Sets = dict[str, str]  # a list for each of layout.CPUS and layout.MEMS
+
+
+class Wanted(NamedTuple):
+    cgroup: str
+    sets: Sets
+    is_default: bool
+
+
+class PodWriter(Protocol):
+    def prepare(self, pods: Mapping[str, Wanted], new: set[str]) -> None:
+        """Quickly, so that a cgroup which does not exist yet is born right."""
+
+    def enforce(self, pods: Mapping[str, Wanted], births: Mapping[str, Sets]) -> None:
+        """For the cgroups that exist, in the order given. `births` is by Kubernetes QoS class."""
+
+
+class Writes:
+    """What a round did. One pod's failure stops no other's writes."""
+
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+        self.count = 0
+        self.failures: list[str] = []
+
+    @contextlib.contextmanager
+    def to(self, cgroup: str) -> Iterator[None]:
+        self.count += 1
+        try:
+            yield
+        except (OSError, HostError) as error:
+            if self._cgroups.exists(cgroup):  # a pod may end at any moment
+                self.failures.append(describe(error))
+
+
+def _for_containers(sets: Sets, pinned: Collection[str]) -> Sets:
+    """`pinned` names the sets that kubelet writes for each container."""
+    return {name: ids for name, ids in sets.items() if name not in pinned}
+
+
+class UnitWriter:
+    """cgroup v2 with the systemd driver, where systemd undoes direct writes."""
+
+    def __init__(
+        self, machine: Machine, cgroups: Cgroups, writes: Writes, pinned: Collection[str]
+    ) -> None:
+        self._machine, self._cgroups, self._writes, self._pinned = machine, cgroups, writes, pinned
+
+    def prepare(self, pods: Mapping[str, Wanted], new: set[str]) -> None:
+        machine = self._machine
+        texts = {
+            f"{posixpath.basename(pod.cgroup)}.d": "[Slice]\n"
+            + "".join(f"{name}=\n{name}={ids}\n" for name, ids in pod.sets.items())
+            for pod in pods.values()
+            if not pod.is_default
+        }
+        folders = [
+            name for name in machine.names(layout.RUNTIME_UNIT_DIR) if name.endswith(".slice.d")
+        ]
+        for folder in dict.fromkeys([*texts, *folders]):
+            path, text = (
+                f"{layout.RUNTIME_UNIT_DIR}/{folder}/{layout.POD_DROP_IN}",
+                texts.get(folder),
+            )
+            if machine.read(path) != text:
+                with self._writes.to(""):
+                    if text:
+                        machine.write(path, text)
+                    else:
+                        machine.delete(path)
+                        machine.delete_if_empty(posixpath.dirname(path))
+
+    def enforce(self, pods: Mapping[str, Wanted], births: Mapping[str, Sets]) -> None:
+        cgroups = self._cgroups
+        for pod in pods.values():
+            # A newborn slice gets its default from systemd a moment after it appears.
+            if self._strays(pod.cgroup, pod.sets) and (
+                not pod.is_default
+                or cgroups.is_populated(pod.cgroup)
+                or cgroups.configured(pod.cgroup, layout.CPUS)
+            ):
+                self._set(pod.cgroup, pod.sets)
+            sets = _for_containers(pod.sets, self._pinned)
+            for container in cgroups.containers(pod.cgroup):
+                if self._strays(container, sets) and any(
+                    cgroups.configured(container, name) for name in sets
+                ):
+                    # A container that is allowed everything follows its pod.
+                    self._set(container, {name: cgroups.everything(name) for name in sets})
+
+    def _strays(self, cgroup: str, sets: Sets) -> bool:
+        return any(
+            self._cgroups.effective(cgroup, name) not in (ids, None) for name, ids in sets.items()
+        )
+
+    def _set(self, cgroup: str, sets: Sets) -> None:
+        with self._writes.to(cgroup):
+            systemd.set_properties(self._machine, posixpath.basename(cgroup), sets)
+
+
+class TreeWriter:
+    """cgroup v1, or the cgroupfs driver, where the files are ours to write."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        cgroups: Cgroups,
+        writes: Writes,
+        pinned: Collection[str],
+        scheme: PodScheme,
+        partitioned: IdSet,
+    ) -> None:
+        self._machine, self._cgroups, self._writes, self._pinned = machine, cgroups, writes, pinned
+        self._scheme, self._partitioned = scheme, partitioned
+        self._of_pods: set[str] = set()
+
+    def prepare(self, pods: Mapping[str, Wanted], new: set[str]) -> None:
+        # On v2, kubelet would take a cgroup that exists for one that it had set up.
+        if self._cgroups.version == 1:
+            for cgroup in (
+                *map(cgroup_of, self._scheme.parents.values()),
+                *(pods[uid].cgroup for uid in new),
+            ):
+                if not self._cgroups.exists(cgroup):
+                    with self._writes.to(""):
+                        self._machine.make_folder(self._cgroups.path(cgroup))
+
+    def enforce(self, pods: Mapping[str, Wanted], births: Mapping[str, Sets]) -> None:
+        tree: dict[str, Sets] = {}
+        for pod in pods.values():
+            inner = _for_containers(pod.sets, self._pinned)
+            tree.update(dict.fromkeys(self._with_descendants(pod.cgroup), inner))
+            tree[pod.cgroup] = pod.sets
+        self._of_pods = set(tree)
+        # A new cgroup copies its parent, so each parent is as narrow as its children allow.
+        for qos, parent in reversed(self._scheme.parents.items()):
+            home = cgroup_of(parent)
+            below = [
+                births[qos],
+                *(sets for cgroup, sets in tree.items() if posixpath.dirname(cgroup) == home),
+            ]
+            tree[home] = {
+                name: format_list(union(map(parse_list, {sets[name] for sets in below})))
+                for name in births[qos]
+            }
+        above = posixpath.dirname(cgroup_of(self._scheme.root))
+        while above:
+            tree[above] = {name: self._cgroups.everything(name) for name in CPUSET_FILES}
+            above = posixpath.dirname(above)
+        for name in CPUSET_FILES:
+            self._move({cgroup: sets[name] for cgroup, sets in tree.items() if name in sets}, name)
+
+    def _reading(self, cgroup: str, name: str) -> str | None:
+        if name == layout.CPUS and cgroup not in self._of_pods:
+            return self._cgroups.cpus_of_parent(cgroup, self._partitioned)
+        return self._cgroups.effective(cgroup, name)
+
+    def _with_descendants(self, cgroup: str) -> list[str]:
+        return [
+            cgroup,
+            *(
+                each
+                for child in self._cgroups.children(cgroup)
+                for each in self._with_descendants(child)
+            ),
+        ]
+
+    def _pin_children(self, parent: str, wanted: Mapping[str, str], name: str) -> None:
+        """On v2, a child that has no set of its own would widen with its parent."""
+        cgroups = self._cgroups
+        for child in cgroups.children(parent) if cgroups.version == 2 else ():
+            now = self._reading(child, name)
+            if child in wanted and now and now != cgroups.configured(child, name):
+                with self._writes.to(child):
+                    cgroups.configure(child, name, now)
+
+    def _move(self, wanted: Mapping[str, str], name: str) -> None:
+        """Widen top-down, then narrow bottom-up: no child leaves its parent, and none is empty."""
+        cgroups = self._cgroups
+        strays = [
+            cgroup
+            for cgroup, ids in wanted.items()
+            if self._reading(cgroup, name) not in (ids, None)
+        ]
+        strays.sort(key=lambda cgroup: cgroup.count("/"))
+        for cgroup in strays:
+            now = parse_list(self._reading(cgroup, name) or "")
+            both = now | parse_list(wanted[cgroup])
+            if both != now:
+                self._pin_children(cgroup, wanted, name)
+                with self._writes.to(cgroup):
+                    cgroups.configure(cgroup, name, format_list(both))
+        for cgroup in reversed(strays):
+            if self._reading(cgroup, name) != wanted[cgroup]:
+                with self._writes.to(cgroup):
+                    if name == layout.MEMS and cgroups.version == 1:  # v2 moves pages by itself
+                        self._machine.poke(f"{cgroups.path(cgroup)}/cpuset.memory_migrate", "1")
+                    cgroups.configure(cgroup, name, wanted[cgroup])

@@ -1,0 +1,196 @@
+"""The cgroup tree, v1 or v2. A cgroup is named by its path below a hierarchy's root."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tuning.host import store
+from tuning.host.machine import Machine
+from tuning.model import layout
+from tuning.model.idset import IdSet, format_list, parse_list
+from tuning.model.kube.partition import MEMBER
+from tuning.model.kube.pod_scheme import PodScheme
+
+ROOT = "/sys/fs/cgroup"
+CPUSET_FILES = {layout.CPUS: "cpuset.cpus", layout.MEMS: "cpuset.mems"}
+EXCLUSIVE, PARTITION = "cpuset.cpus.exclusive", "cpuset.cpus.partition"
+_V1_EFFECTIVE = {layout.CPUS: "cpuset.effective_cpus", layout.MEMS: "cpuset.effective_mems"}
+_V1_CONTROLLERS = {"cpuset": "cpuset", "cpu": "cpu", "io": "blkio", "memory": "memory"}
+_LIMIT_FILES = {  # the controller, then the file in v1 and in v2
+    layout.CPU_WEIGHT: ("cpu", "cpu.shares", "cpu.weight"),
+    layout.MEMORY_MAX: ("memory", "memory.limit_in_bytes", "memory.max"),
+}
+_V1_UNLIMITED = 1 << 62
+# containerd, CRI-O (its monitor too) and Docker, under either driver.
+_CONTAINER = re.compile(r"(?:[a-z-]+-)?[0-9a-f]{32,}|.+\.scope")
+
+
+class PodPlace(NamedTuple):
+    qos: str
+    cgroup: str
+
+
+def cgroup_of(unit: str) -> str:
+    """a-b.slice lives in a.slice/a-b.slice. Any other name is a path already."""
+    parts = unit.removesuffix(".slice").split("-") if unit.endswith(".slice") else []
+    return "/".join(
+        [*("-".join(parts[:length]) + ".slice" for length in range(1, len(parts))), unit]
+    )
+
+
+class Cgroups:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.version = 2 if machine.exists(f"{ROOT}/cgroup.controllers") else 1
+        self._children: dict[str, list[str]] = {}
+        self._most_remembered = 64
+
+    def controllers(self) -> tuple[str, ...]:
+        """By their v2 names."""
+        if self.version == 2:
+            return tuple(self._machine.value(f"{ROOT}/cgroup.controllers").split())
+        return tuple(name for name in _V1_CONTROLLERS if self._machine.exists(self.path("", name)))
+
+    def path(self, cgroup: str, controller: str = "cpuset") -> str:
+        return (
+            f"{ROOT}/{cgroup}"
+            if self.version == 2
+            else f"{ROOT}/{_V1_CONTROLLERS.get(controller, controller)}/{cgroup}"
+        )
+
+    def exists(self, cgroup: str, controller: str = "cpuset") -> bool:
+        return self._machine.exists(self.path(cgroup, controller))
+
+    def children(self, cgroup: str) -> list[str]:
+        """Listing some 70 files is slow. As many as before, and all still there, are the same."""
+        home, names = self.path(cgroup), self._children.get(cgroup)
+        if (
+            names is None
+            or len(names) != self._machine.folder_count(home)
+            or not all(self._machine.exists(f"{home}/{name}") for name in names)
+        ):
+            if len(self._children) >= self._most_remembered:
+                self._children.clear()
+            names = self._children[cgroup] = self._machine.folders(home)
+        return [f"{cgroup}/{name}" for name in names]
+
+    def is_populated(self, cgroup: str) -> bool:
+        if self.version == 2:
+            return "populated 1" in self._machine.value(f"{self.path(cgroup)}/cgroup.events")
+        own = self._machine.value(f"{self.path(cgroup)}/cgroup.procs")
+        return bool(own) or any(map(self.is_populated, self.children(cgroup)))
+
+    def pods(self, scheme: PodScheme) -> dict[str, PodPlace]:
+        """By UID."""
+        found = {}
+        for qos, parent in scheme.parents.items():
+            home = cgroup_of(parent)
+            for name in self._machine.folders(self.path(home)):
+                uid = scheme.uid_in(name)
+                if uid:
+                    found[uid] = PodPlace(qos, f"{home}/{name}")
+        self._most_remembered = 64 + 8 * len(found)  # or those long gone would add up
+        return found
+
+    def containers(self, pod: str) -> list[str]:
+        return [child for child in self.children(pod) if _CONTAINER.fullmatch(child, len(pod) + 1)]
+
+    def configured(self, cgroup: str, attribute: str) -> str:
+        return self._machine.value(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}")
+
+    def configure(self, cgroup: str, attribute: str, value: str) -> None:
+        self._machine.poke(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}", value)
+
+    def effective(self, cgroup: str, attribute: str) -> str | None:
+        """What the kernel really allows; None if the cgroup is gone."""
+        name = (
+            f"{CPUSET_FILES[attribute]}.effective"
+            if self.version == 2
+            else _V1_EFFECTIVE[attribute]
+        )
+        value = self._machine.line(f"{self.path(cgroup)}/{name}")
+        if value or not self.exists(cgroup):
+            return value or None
+        # Without the controller, a v2 cgroup has its parent's.
+        return (
+            self.effective(cgroup.rpartition("/")[0], attribute)
+            if cgroup and self.version == 2
+            else ""
+        )
+
+    def everything(self, attribute: str) -> str:
+        if attribute == layout.CPUS and self.version == 2:
+            return self.cpus_of_parent("", store.load_partitions(self._machine).cpus) or ""
+        return self.effective("", attribute) or ""
+
+    def cpus_of_parent(self, cgroup: str, partitioned: IdSet) -> str | None:
+        """A partition's CPUs leave every effective set but its own. This counts them back in."""
+        found = self.effective(cgroup, layout.CPUS)
+        if not (found and partitioned):
+            return found
+        allowed = parse_list(self.configured(cgroup, layout.CPUS)) or partitioned
+        return format_list(parse_list(found) | (partitioned & allowed))
+
+    def has_partitions(self, cgroup: str) -> bool:
+        """Whether the kernel can make one below a parent that is none: a remote partition."""
+        top = cgroup.partition("/")[0]
+        return self.version == 2 and self._machine.exists(f"{self.path(top)}/{EXCLUSIVE}")
+
+    def partition(self, cgroup: str) -> str | None:
+        if not self.has_partitions(cgroup):
+            return None
+        return self._machine.line(f"{self.path(cgroup)}/{PARTITION}") or MEMBER
+
+    def quota(self, cgroup: str) -> str | None:
+        """The CFS quota and its period, in microseconds; None for no limit."""
+        home = self.path(cgroup, "cpu")
+        if self.version == 2:
+            value = self._machine.value(f"{home}/cpu.max")
+        else:
+            value = " ".join(
+                self._machine.value(f"{home}/cpu.cfs_{name}_us") for name in ("quota", "period")
+            )
+        return value if value[:1].isdigit() else None
+
+    def set_quota(self, cgroup: str, quota: str | None) -> None:
+        home = self.path(cgroup, "cpu")
+        if self.version == 2:
+            self._machine.poke(f"{home}/cpu.max", quota or "max")
+        else:
+            self._machine.poke(f"{home}/cpu.cfs_quota_us", quota.split()[0] if quota else "-1")
+
+    def limit(self, cgroup: str, name: str) -> int | None:
+        """A weight, a quota in millicores, or bytes. None for no limit."""
+        if name == layout.QUOTA:
+            quota, _, period = (self.quota(cgroup) or "").partition(" ")
+            return round(int(quota) * 1000 / int(period)) if period else None
+        text = self._machine.line(self._limit_file(cgroup, name))
+        return int(text) if text.isdigit() and int(text) < _V1_UNLIMITED else None
+
+    def set_limit(self, cgroup: str, name: str, value: int | None) -> None:
+        if name == layout.QUOTA:
+            file = "cpu.max" if self.version == 2 else "cpu.cfs_period_us"
+            words = self._machine.line(f"{self.path(cgroup, 'cpu')}/{file}").split()
+            period = int(words[-1]) if words and words[-1].isdigit() else 100000
+            quota = None if value is None else f"{max(1000, value * period // 1000)} {period}"
+            self.set_quota(cgroup, quota)
+        else:
+            unlimited = "max" if self.version == 2 else "-1"
+            self._machine.poke(
+                self._limit_file(cgroup, name), unlimited if value is None else str(value)
+            )
+
+    def _limit_file(self, cgroup: str, name: str) -> str:
+        files = _LIMIT_FILES[name]
+        return f"{self.path(cgroup, files[0])}/{files[self.version]}"
+
+
+def disk_number(machine: Machine, disk: str) -> str:
+    return machine.value(f"/sys/block/{disk}/dev")
+
+
+def device_line(machine: Machine, path: str, disk: str) -> str | None:
+    """The rest of the line for this disk, in a file keyed by MAJOR:MINOR."""
+    lines = dict(line.partition(" ")[::2] for line in machine.value(path).splitlines())
+    return lines.get(disk_number(machine, disk))

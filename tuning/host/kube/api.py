@@ -1,0 +1,219 @@
+"""The Kubernetes API, with kubelet's own credentials and only the standard library."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from tuning.features.reporting.node_patch import patches, withholding_patch
+from tuning.features.reporting.report import Event, NodeReport, held_batch
+from tuning.host.kube.credentials import Credentials
+from tuning.host.machine import Machine
+from tuning.model.errors import HostError
+from tuning.model.kube.pod import Pod, active_pod
+from tuning.model.kube.usage import NodeFacts, node_facts
+
+_TIMEOUT = 15
+_WATCH_SECONDS = 600
+_WITHHOLDING_LOOKS = 3
+_PATCH_TYPE = "application/strategic-merge-patch+json"
+_KEEPALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), value)
+        for name, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 3))
+        if hasattr(socket, name)
+    ),
+]
+
+
+class RefusedError(HostError):
+    """The server answered, and said no."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ExpiredError(RefusedError):
+    pass
+
+
+class KubeApi:
+    def __init__(self, machine: Machine, kubeconfig: str, node_name: str | None = None) -> None:
+        self._credentials = Credentials(machine, kubeconfig, node_name)
+        self.node_name = self._credentials.node_name
+
+    def is_stale(self) -> bool:
+        return self._credentials.is_stale()
+
+    @contextlib.contextmanager
+    def _call(
+        self, method: str, path: str, body: Any = None, timeout: float = _TIMEOUT
+    ) -> Iterator[http.client.HTTPResponse]:
+        credentials, server = self._credentials, self._credentials.server
+        connection = http.client.HTTPSConnection(
+            server.hostname or "", credentials.port, timeout=_TIMEOUT, context=credentials.tls
+        )
+        headers = {
+            "Content-Type": _PATCH_TYPE if method == "PATCH" else "application/json",
+            "User-Agent": "nodetune",
+        }
+        if credentials.token:
+            headers["Authorization"] = f"Bearer {credentials.token}"
+        try:
+            connection.request(
+                method,
+                server.path.rstrip("/") + (path if path[0] == "/" else f"/api/v1/{path}"),
+                body and json.dumps(body),
+                headers,
+            )
+            # A peer that vanishes sends nothing, and neither does a quiet watch.
+            for level, option, value in _KEEPALIVE:
+                connection.sock.setsockopt(level, option, value)
+            connection.sock.settimeout(timeout)
+            response = connection.getresponse()
+            if response.status == 401:
+                credentials.expire()
+            _require_success(response.status, response.reason)
+            yield response
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            if isinstance(error, ssl.SSLError) and "ALERT" in str(error):
+                credentials.expire()  # a certificate is refused in the handshake, with no 401
+            raise HostError(f"the API server at {server.netloc} did not answer: {error}") from None
+        except (LookupError, TypeError, AttributeError):
+            raise HostError("the API server's answer is malformed") from None
+        finally:
+            connection.close()
+
+    def request(self, method: str, path: str, body: Any = None) -> Any:
+        """A path without a leading slash is in the core group."""
+        with self._call(method, path, body) as response:
+            return json.load(response)
+
+    def _pods_path(self, **query: str) -> str:
+        return "pods?" + urlencode({"fieldSelector": f"spec.nodeName={self.node_name}", **query})
+
+    def list_pods(
+        self, parse: Callable[[dict[str, Any]], Pod | None] = active_pod
+    ) -> tuple[dict[str, Pod], str]:
+        """The active pods by UID, and the version to watch from. Small pages bound the memory."""
+        pods: dict[str, Pod] = {}
+        query = {"limit": "25"}
+        while True:
+            with self._call("GET", self._pods_path(**query)) as response:
+                page = json.load(response)
+                pods.update((pod.uid, pod) for pod in filter(None, map(parse, page["items"] or [])))
+                query["continue"] = page["metadata"].get("continue")
+                if not query["continue"]:
+                    return pods, str(page["metadata"].get("resourceVersion", ""))
+
+    def watch_pods(self, version: str, on_open: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        """Raises ExpiredError when `version` is too old, and a new list is needed."""
+        path = self._pods_path(
+            watch="true",
+            resourceVersion=version,
+            allowWatchBookmarks="true",
+            timeoutSeconds=str(_WATCH_SECONDS),
+        )
+        return self._watch(path, on_open)
+
+    def watch_node(self) -> Iterator[dict[str, Any]]:
+        """With no version, a watch begins with the object as it is."""
+        query = {
+            "fieldSelector": f"metadata.name={self.node_name}",
+            "watch": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        return self._watch(f"nodes?{urlencode(query)}", lambda: None)
+
+    def read_node(self) -> NodeFacts:
+        with self._call("GET", self._node_path) as response:
+            return node_facts(json.load(response))
+
+    @property
+    def _node_path(self) -> str:
+        return f"nodes/{quote(self.node_name)}"
+
+    def _watch(self, path: str, on_open: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        with self._call("GET", path, timeout=_WATCH_SECONDS + _TIMEOUT) as response:
+            on_open()
+            for line in filter(bytes.strip, response):
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    _require_success(
+                        event["object"].get("code", 500), event["object"].get("message", "")
+                    )
+                yield event
+
+    def publish(self, report: NodeReport) -> None:
+        """Patch only what differs."""
+        path = self._node_path
+        with self._call("GET", path) as response:
+            node_patch, status_patch = patches(report, json.load(response), _now())
+        for target, patch in ((path, node_patch), (f"{path}/status", status_patch)):
+            if patch:
+                with self._call("PATCH", target, patch):
+                    pass
+
+    def withhold(self, why: str) -> None:
+        """Offer no new batch capacity. A second look catches a pod that came in between."""
+        for _ in range(_WITHHOLDING_LOOKS):
+            held = held_batch(list(self.list_pods()[0].values()))
+            with self._call("GET", self._node_path) as response:
+                patch = withholding_patch(json.load(response), held, why)
+            if not patch:
+                return
+            self.request("PATCH", f"{self._node_path}/status", patch)
+
+    def evict(self, event: Event) -> None:
+        """A disruption budget may refuse. The UID keeps a successor of the same name safe."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": event.namespace, "name": event.name},
+            "deleteOptions": {"preconditions": {"uid": event.uid}},
+        }
+        pod = f"namespaces/{quote(event.namespace or '')}/pods/{quote(event.name)}"
+        self.request("POST", f"{pod}/eviction", body)
+
+    def warn(self, event: Event) -> None:
+        about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}
+        if event.namespace:
+            about = {
+                "kind": "Pod",
+                "namespace": event.namespace,
+                "name": event.name,
+                "uid": event.uid,
+            }
+        body = {
+            "metadata": {"generateName": f"{about['name'][:200]}-"},
+            "involvedObject": {"apiVersion": "v1", **about},
+            "type": "Warning",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": "nodetune", "host": self.node_name},
+            "firstTimestamp": _now(),
+            "lastTimestamp": _now(),
+            "count": 1,
+        }
+        with self._call("POST", f"namespaces/{quote(event.namespace or 'default')}/events", body):
+            pass
+
+
+def _require_success(status: int, reason: str) -> None:
+    if not 200 <= status < 300:
+        raise (ExpiredError if status == 410 else RefusedError)(
+            f"the API server answered {status} {reason}", status
+        )
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -1,0 +1,128 @@
+"""Kubelet's own credentials: files, embedded data or an exec plugin."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+import posixpath
+import re
+import socket
+import ssl
+import time
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from tuning.host.kube.kubeconfig import load_kubeconfig
+from tuning.host.machine import Machine, nameless_file
+from tuning.model.errors import HostError
+
+_NODE_PREFIX = b"system:node:"
+_RENEW_EARLY = 30  # seconds before a plugin's credentials expire
+
+
+class Credentials:
+    """Reads the kubeconfig once. Make a new one when it `is_stale`: credentials rotate."""
+
+    def __init__(self, machine: Machine, kubeconfig: str, node_name: str | None = None) -> None:
+        self._machine, self._home = machine, posixpath.dirname(kubeconfig)
+        self._stamps: dict[str, object] = {}
+        self._good_until = math.inf
+        try:
+            cluster, user = _current(load_kubeconfig(self._read(kubeconfig)))
+            self.server = urlsplit(cluster["server"])
+            self.port = self.server.port
+            token, certificate, key = self._secrets(user)
+            self.token = "".join(token.split())  # http.client's error for a line break quotes it
+            self.tls = _tls(self._pem(cluster, "certificate-authority"), certificate, key)
+            name = node_name or _name_in(certificate) or socket.gethostname()
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            StopIteration,
+            OSError,
+        ) as error:
+            raise HostError(f"{kubeconfig} cannot be used ({type(error).__name__})") from None
+        if cluster.get("insecure-skip-tls-verify") is True:
+            self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
+        self.node_name = name.lower()
+
+    def is_stale(self) -> bool:
+        return time.time() >= self._good_until or any(
+            self._machine.stamp(path) != stamp for path, stamp in self._stamps.items()
+        )
+
+    def expire(self) -> None:
+        self._good_until = 0
+
+    def _read(self, path: str) -> str:
+        self._stamps.setdefault(path, self._machine.stamp(path))
+        return self._machine.value(path)
+
+    def _pem(self, holder: dict[str, Any], key: str) -> str:
+        if holder.get(f"{key}-data"):
+            return base64.b64decode(holder[f"{key}-data"]).decode()
+        return self._read(posixpath.join(self._home, holder[key])) if holder.get(key) else ""
+
+    def _secrets(self, user: dict[str, Any]) -> tuple[str, str, str]:
+        plugin = user.get("exec")
+        if not plugin:
+            token = user.get("token") or self._pem(user, "tokenFile")
+            return token, self._pem(user, "client-certificate"), self._pem(user, "client-key")
+        request = {
+            "apiVersion": plugin["apiVersion"],
+            "kind": "ExecCredential",
+            "spec": {"interactive": False},
+        }
+        env = {each["name"]: each["value"] for each in plugin.get("env") or []}
+        command = plugin["command"]
+        output = self._machine.run(
+            posixpath.join(self._home, command) if "/" in command else command,
+            *(plugin.get("args") or []),
+            env={**env, "KUBERNETES_EXEC_INFO": json.dumps(request)},
+            timeout=60,
+        )
+        status = json.loads(output)["status"]
+        if status.get("expirationTimestamp"):
+            self._good_until = _seconds(status["expirationTimestamp"]) - _RENEW_EARLY
+        return (
+            status.get("token", ""),
+            status.get("clientCertificateData", ""),
+            status.get("clientKeyData", ""),
+        )
+
+
+def _seconds(timestamp: str) -> float:
+    plain = re.sub(r"\.\d+", "", timestamp).replace("Z", "+00:00")
+    return datetime.fromisoformat(plain).timestamp()
+
+
+def _current(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def entry(kind: str, name: str | None) -> dict[str, Any]:
+        return dict(next(each[kind] for each in config[f"{kind}s"] if name in (None, each["name"])))
+
+    context = entry("context", config.get("current-context") or None)
+    return entry("cluster", context["cluster"]), entry("user", context["user"])
+
+
+def _tls(authority: str, certificate: str, key: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if authority:
+        context.load_verify_locations(cadata=authority)
+    else:
+        context.load_default_certs()
+    if certificate:
+        with nameless_file(f"{certificate}\n{key}\n".encode()) as file:
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    return context
+
+
+def _name_in(certificate: str) -> str | None:
+    """A node's certificate is issued to system:node:NAME; the byte before is its length."""
+    body = certificate.partition("-----BEGIN CERTIFICATE-----")[2].partition("-----")[0]
+    der = base64.b64decode(body)
+    start = der.find(_NODE_PREFIX)
+    return der[start + len(_NODE_PREFIX) : start + der[start - 1]].decode() if start > 0 else None

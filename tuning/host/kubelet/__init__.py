@@ -1,0 +1,1 @@
+"""Finding kubelet, and reading what it runs with."""

@@ -1,0 +1,103 @@
+"""The systemd unit that runs kubelet, and the arguments that it gives."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from tuning.host import envfile, processes, systemd
+from tuning.host.machine import Machine
+from tuning.model.snapshot import FlagHome
+
+_USUAL_UNITS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
+_PROPERTIES = (
+    "LoadState",
+    "ActiveState",
+    "UnitFileState",
+    "MainPID",
+    "ExecStart",
+    "Environment",
+    "EnvironmentFiles",
+)
+_FLAG_VARIABLES = ("KUBELET_EXTRA_ARGS", "KUBELET_ARGS", "NODEADM_KUBELET_ARGS")
+
+
+@dataclass(frozen=True)
+class KubeletUnit:
+    name: str
+    main_pid: int  # 0 unless the unit is active
+    command: tuple[str, ...]  # with its $VARIABLES
+    environment: dict[str, str]
+    files: dict[str, dict[str, str]]  # each EnvironmentFile's variables, weakest first
+
+    def arguments(self) -> list[str]:
+        """As the next start would expand them."""
+        values = dict(self.environment)
+        for variables in self.files.values():
+            values.update(variables)
+        expanded = []
+        for word in self.command:
+            if re.fullmatch(r"\$\w+", word):
+                expanded += _words(values.get(word[1:], ""))
+            else:
+                expanded.append(
+                    re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], ""), word)
+                )
+        return expanded
+
+    def flag_home(self) -> FlagHome | None:
+        used = [word[1:] for word in self.command if re.fullmatch(r"\$\w+", word)]
+        for variable in [name for name in _FLAG_VARIABLES if name in used] or used[::-1]:
+            holders = [file for file, variables in self.files.items() if variable in variables]
+            # kubeadm rewrites its own flags file at each upgrade.
+            files = holders or [
+                file for file in self.files if not file.endswith("kubeadm-flags.env")
+            ]
+            if files:
+                return FlagHome(
+                    files[-1], variable, bool(self.environment.get(variable)) and not holders
+                )
+        return None
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
+
+
+def find_unit(machine: Machine, running: list[processes.Process]) -> KubeletUnit | None:
+    hosts = (processes.service_of(machine, each.pid) for each in running if each.name == "kubelet")
+    names = list(
+        dict.fromkeys([*(f"{name}.service" for name in _USUAL_UNITS), *filter(None, hosts)])
+    )
+    units = systemd.show(machine, names, _PROPERTIES)
+    loaded = [name for name, unit in units.items() if unit["LoadState"] == "loaded"]
+    if not loaded:
+        return None
+    name = min(
+        loaded,
+        key=lambda each: (
+            units[each]["ActiveState"] != "active",
+            units[each]["UnitFileState"] != "enabled",
+        ),
+    )
+    return _parsed(machine, name, units[name])
+
+
+def read_unit(machine: Machine, name: str) -> KubeletUnit:
+    return _parsed(machine, name, systemd.show(machine, [name], _PROPERTIES)[name])
+
+
+def _parsed(machine: Machine, name: str, unit: dict[str, str]) -> KubeletUnit:
+    command = re.search(r"argv\[\]=(.*?) ; ignore_errors=", unit["ExecStart"])
+    files = [line.rpartition(" (")[0] for line in unit["EnvironmentFiles"].splitlines()]
+    return KubeletUnit(
+        name=name,
+        main_pid=int(unit["MainPID"] or 0) if unit["ActiveState"] == "active" else 0,
+        command=tuple(command[1].split()) if command else (),
+        environment=dict(word.partition("=")[::2] for word in _words(unit["Environment"])),
+        files={file: envfile.variables(machine.read(file) or "") for file in files},
+    )

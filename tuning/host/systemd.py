@@ -1,0 +1,70 @@
+"""systemd, through systemctl."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tuning.host.machine import Machine
+from tuning.model import layout
+from tuning.model.errors import HostError
+
+_TRANSIENT_UNITS = "/run/systemd/transient"
+
+
+def require_systemd(machine: Machine) -> None:
+    if not machine.exists("/run/systemd/system"):
+        raise HostError("this machine does not run systemd\nnodetune needs systemd as PID 1.")
+
+
+def show(
+    machine: Machine, units: Sequence[str], properties: Sequence[str]
+) -> dict[str, dict[str, str]]:
+    """Properties by unit. A property that repeats has its values on separate lines."""
+    if not units:
+        return {}
+    text = machine.run("systemctl", "show", f"--property=Id,{','.join(properties)}", "--", *units)
+    shown = {}
+    for unit, block in zip(units, text.split("\n\n")):
+        values: dict[str, list[str]] = {}
+        for line in block.splitlines():
+            name, _, value = line.partition("=")
+            values.setdefault(name, []).append(value)
+        shown[unit] = {name: "\n".join(values.get(name, [])) for name in properties}
+    return shown
+
+
+def control(machine: Machine, verb: str, unit: str) -> None:
+    machine.run("systemctl", verb, "--", unit, timeout=300)
+
+
+def restart_if_running(machine: Machine, unit: str) -> None:
+    """It may be masked, or no longer installed."""
+    if show(machine, [unit], ["ActiveState"])[unit]["ActiveState"] in ("active", "activating"):
+        control(machine, "restart", unit)
+
+
+def reload(machine: Machine) -> None:
+    machine.run("systemctl", "daemon-reload")
+
+
+def poke_unconfined(machine: Machine, path: str, word: str) -> None:
+    """Write to a kernel file from a unit of its own, which has every capability."""
+    options = ("--quiet", "--collect", "--service-type=oneshot")
+    output = f"--property=StandardOutput=file:{layout.safe_path(path)}"
+    machine.run("systemd-run", *options, output, "--property=StandardError=journal", "echo", word)
+
+
+def set_properties(
+    machine: Machine, unit: str, values: Mapping[str, str], lasting: bool = False
+) -> None:
+    """Set values now. Unless `lasting`, the drop-ins decide again from the next reload on."""
+    assignments = [f"{name}={value}" for name, value in values.items()]
+    machine.run("systemctl", "set-property", "--runtime", "--", unit, *assignments)
+    is_container = unit.endswith(".scope") and "-" in unit  # it has no drop-in of ours
+    # A pod's units are transient, and take their files with them. One that has just gone is made
+    # anew by the command above, with a file in RUNTIME_PROPERTIES that nobody else would delete.
+    homes = [layout.RUNTIME_PROPERTIES, *([] if lasting or is_container else [_TRANSIENT_UNITS])]
+    for home in homes:
+        for name in values:
+            machine.delete(f"{home}/{unit}.d/50-{name}.conf")
+        machine.delete_if_empty(f"{home}/{unit}.d")

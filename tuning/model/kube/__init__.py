@@ -1,0 +1,1 @@
+"""Pods, the Node and kubelet's configuration, as frozen values."""

@@ -1,0 +1,84 @@
+"""What a pod asks for, and where it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from tuning.model.idset import EMPTY, IdSet
+from tuning.model.sections.qos import DEDICATED
+
+CHECKPOINT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A classified pod. It is all that placement needs, so it works while the API is away."""
+
+    uid: str  # as in the cgroup's name
+    name: str  # NAMESPACE/NAME
+    qos: str
+    pod_class: str
+    rule: str
+    pool: Optional[str] = None
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+    numa_binding: bool = False
+    numa_exclusive: bool = False
+    created: str = ""
+    huge_pages: dict[str, int] = field(default_factory=dict, hash=False)  # bytes, by resource
+    fault: str = ""  # why its marking is refused, if it is
+    cpu_partition: bool = False  # it asks for one
+
+
+@dataclass(frozen=True)
+class Placement:
+    claim: Claim
+    home: str  # system, dedicated, or a pool's name
+    cpus: IdSet
+    mems: Optional[IdSet] = None  # None: all of the machine's
+    is_default: bool = False  # where a pod of its Kubernetes QoS class is born anyway
+    problem: str = ""  # why it does not have what it asked for
+    may_borrow: IdSet = EMPTY  # beyond `cpus`, while they are idle
+
+    @property
+    def is_dedicated(self) -> bool:
+        return self.home == DEDICATED
+
+    @property
+    def is_partition(self) -> bool:
+        """Where the kernel allows it."""
+        return self.claim.cpu_partition and self.is_dedicated
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    version: int = CHECKPOINT_VERSION
+    placements: tuple[Placement, ...] = ()
+
+    @property
+    def assignments(self) -> dict[str, IdSet]:
+        return {each.claim.uid: each.cpus for each in self.placements if each.is_dedicated}
+
+
+@dataclass(frozen=True)
+class CgroupReading:
+    cpus: IdSet
+    mems: IdSet
+    is_throttled: bool = False
+
+
+@dataclass(frozen=True)
+class PodCgroup:
+    """What the kernel allows a running pod. `containers` is by cgroup name."""
+
+    uid: str
+    qos: str
+    own: CgroupReading
+    containers: dict[str, CgroupReading] = field(default_factory=dict)
+    limits: dict[str, int] = field(default_factory=dict)  # those of layout.LIMITS that it has
+    partition: Optional[str] = None  # None where the kernel can give it none
+
+    @property
+    def readings(self) -> list[CgroupReading]:
+        return [self.own, *self.containers.values()]

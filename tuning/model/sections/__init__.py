@@ -1,0 +1,1 @@
+"""The profile's sections, as frozen values."""

@@ -1,1 +1,0 @@
-"""All I/O on a node."""

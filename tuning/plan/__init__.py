@@ -1,1 +1,0 @@
-"""Intent and snapshot in, settings, changes and checks out. No I/O."""

@@ -1,1 +1,0 @@
-"""Pure decisions about CPUs and memory."""

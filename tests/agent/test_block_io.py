@@ -51,8 +51,8 @@ class Rounds:
             self.reads[uid] = self.reads.get(uid, 0) + 5 * rate
             self.node.put(file(uid, "io.stat"), f"7:0 254:0 rbytes=0 rios={self.reads[uid]}")
         self.agent.round(self.node.pods())
-        assert self.agent.standing.faults == []
-        return self.agent.standing
+        assert self.agent.status.faults == []
+        return self.agent.status
 
 
 @pytest.fixture
@@ -219,9 +219,9 @@ def test_a_change_of_control_leaves_no_weight_behind(node, tick):
 def test_bad_entries_reach_an_event_the_condition_and_verify(node, db):
     entries = [{"volume": name, "readIops": 50} for name in ("memory", "claim", "inline")]
     ask(node, [*entries, {"volume": "cache", "weight": 50}])
-    standing = db()
-    (event,) = report.events(standing)
-    condition = report.node_report(standing).condition
+    status = db()
+    (event,) = report.events(status)
+    condition = report.node_report(status).condition
     assert (event.reason, event.name, condition["reason"]) == ("BlockIoRefused", "db", event.reason)
     for said in ("it is on tmpfs", "unreadable could not be read", "neither iocost nor BFQ"):
         assert said in event.message and said in condition["message"]

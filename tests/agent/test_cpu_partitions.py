@@ -81,7 +81,7 @@ def told(node):
     agent.round(node.pods())
     snapshot, live = node.look()
     warnings = diff_warnings([], snapshot.ledger.current, snapshot, live)
-    found = {each.reason: each.message for each in events(agent.standing)}
+    found = {each.reason: each.message for each in events(agent.status)}
     return [each for each in warnings if "partition" in each], found
 
 
@@ -92,12 +92,12 @@ def test_the_cpus_that_parents_lose_are_no_drift(tuned):
 
 
 def test_a_parent_that_was_narrowed_by_just_those_cpus_is_drift(tuned):
-    tuned.poke(f"{CGROUP}/{WIDE}/cpuset.cpus", "0-3,6-7")
+    tuned.write_kernel(f"{CGROUP}/{WIDE}/cpuset.cpus", "0-3,6-7")
     assert tuned.faults() == {f"kubepods-burstable.slice {layout.CPUS}": "drift"}
 
 
 def test_one_that_was_undone_is_planned_and_repaired(tuned):
-    tuned.poke(f"{CGROUP}/{DB}/cpuset.cpus.partition", "member")
+    tuned.write_kernel(f"{CGROUP}/{DB}/cpuset.cpus.partition", "member")
     snapshot, live = tuned.look()
     (change,) = changes_to(snapshot.ledger.current, snapshot, live)
     assert (str(change.target), change.before, change.after) == (CHECK, "member", "isolated")

@@ -15,11 +15,11 @@ TAMPERING = {
     "property": lambda node: node.run(
         "systemctl", "set-property", "system.slice", "AllowedCPUs=0-7"
     ),
-    "memory": lambda node: node.poke(f"{CGROUP}/system.slice/cpuset.mems", "0-1"),
-    "pod": lambda node: node.poke(f"{CGROUP}/{fake.BURSTABLE}/cpuset.cpus", "4"),
-    "container": lambda node: node.poke(f"{CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1"),
-    "weight": lambda node: node.poke(f"{CGROUP}/system.slice/io.weight", "254:0 7"),
-    "disk": lambda node: node.poke(f"{CGROUP}/io.cost.qos", "254:0 enable=0"),
+    "memory": lambda node: node.write_kernel(f"{CGROUP}/system.slice/cpuset.mems", "0-1"),
+    "pod": lambda node: node.write_kernel(f"{CGROUP}/{fake.BURSTABLE}/cpuset.cpus", "4"),
+    "container": lambda node: node.write_kernel(f"{CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1"),
+    "weight": lambda node: node.write_kernel(f"{CGROUP}/system.slice/io.weight", "254:0 7"),
+    "disk": lambda node: node.write_kernel(f"{CGROUP}/io.cost.qos", "254:0 enable=0"),
 }
 
 

@@ -81,7 +81,7 @@ def test_remove_restores_the_quota_and_the_node_object(node, db):
     ],
 )
 def test_verify_sees_what_the_agent_then_repairs(node, db, file, value, check):
-    node.poke(f"{CGROUP}/{file.format(db=db)}", value)
+    node.write_kernel(f"{CGROUP}/{file.format(db=db)}", value)
     assert node.faults()[f"pod kube-system/db {check}"] == "drift"
     Agent(node, PACKED).round(node.pods())
     assert node.faults() == {}
@@ -98,7 +98,7 @@ def test_a_pod_that_is_not_placed_fails_verify_and_blocks_no_apply(node, db, mar
 
 def test_with_the_api_away_known_pods_are_checked_and_the_rest_are_unknown(node, db):
     node.manifests = None
-    node.poke(f"{CGROUP}/{db}/cpuset.cpus", "4")
+    node.write_kernel(f"{CGROUP}/{db}/cpuset.cpus", "4")
     assert node.faults() == {"pods": "unknown", "pod kube-system/db AllowedCPUs": "drift"}
 
 
@@ -126,7 +126,7 @@ def test_under_the_static_policy_kubelets_assignments_are_checked_and_never_writ
     Agent(node, PACKED).round(node.pods())
     assert node.steps == []
     assert node.faults()["pod kube-system/db container main"] == "drift"
-    node.poke(f"{CGROUP}/{container}/cpuset.cpus", "2-3")
+    node.write_kernel(f"{CGROUP}/{container}/cpuset.cpus", "2-3")
     assert "pod kube-system/db container main" not in node.faults()
     assert [(row["cpus"], row["rule"]) for row in rows(node)] == [
         ("2-3", "kubelet's static policy")
@@ -136,13 +136,13 @@ def test_under_the_static_policy_kubelets_assignments_are_checked_and_never_writ
 def test_an_edit_stays_while_paused_and_is_repaired_on_resume(node, db):
     results = [node.ask(Request("pause")).outcome.result for _ in range(2)]
     assert results == [Result.CHANGED, Result.UNCHANGED]
-    node.poke(f"{CGROUP}/{db}/cpuset.cpus", "4")
+    node.write_kernel(f"{CGROUP}/{db}/cpuset.cpus", "4")
     node.put(layout.drop_in("user.slice"), "[Slice]\n")
     node.steps.clear()
     agent = Agent(node, PACKED)
     agent.round(node.pods())
     assert node.apply(FULL).result is Result.SKIPPED
-    assert (node.steps, agent.standing.paused) == ([], True)
+    assert (node.steps, agent.status.paused) == ([], True)
     node.ask(Request("resume"))
     agent.round(node.pods())
     assert (node.cpus(db), node.faults()) == ("4-5", {})
@@ -164,11 +164,11 @@ def test_an_untuned_node_cannot_be_paused(node):
 def test_the_agent_stands_back_when_kubelet_turns_static_by_itself(node):
     node.apply(fake.MINIMAL)
     node.put(fake.CPU_STATE, '{"policyName":"static","defaultCpuSet":"2-7","checksum":0}')
-    node.poke(f"{CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1")
+    node.write_kernel(f"{CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1")
     agent = Agent(node, PACKED)
     agent.round(node.pods())
     assert node.cpus(fake.CONTAINER) == "1"
-    assert "turned to a static policy" in agent.standing.faults[0]
+    assert "turned to a static policy" in agent.status.faults[0]
 
 
 def test_memory_that_kubelet_bound_is_neither_undone_nor_drift(node):
@@ -178,8 +178,8 @@ def test_memory_that_kubelet_bound_is_neither_undone_nor_drift(node):
         "/var/lib/kubelet/memory_manager_state",
         '{"policyName":"Static","machineState":{},"checksum":0}',
     )
-    node.poke(f"{CGROUP}/{container}/cpuset.mems", "1")
-    node.poke(f"{CGROUP}/{container}/cpuset.cpus", "1")
+    node.write_kernel(f"{CGROUP}/{container}/cpuset.mems", "1")
+    node.write_kernel(f"{CGROUP}/{container}/cpuset.cpus", "1")
     Agent(node, PACKED).round(node.pods())
     assert node.cpus(container) == "1-7"
     assert node.value(f"{CGROUP}/{container}/cpuset.mems.effective") == "1"
@@ -192,9 +192,9 @@ def test_a_full_disk_stops_no_placement_and_the_checkpoint_catches_up(node):
     node.steps, node.trap = [], (0, OSError(28, "No space left on device"))
     agent.round(node.pods())
     assert node.cpus(container) == "4-5"
-    assert "checkpoint cannot be saved" in agent.standing.faults[0]
+    assert "checkpoint cannot be saved" in agent.status.faults[0]
     agent.round(node.pods())
-    assert (agent.standing.faults, set(store.load_checkpoint(node).assignments)) == ([], {"db"})
+    assert (agent.status.faults, set(store.load_checkpoint(node).assignments)) == ([], {"db"})
 
 
 def test_sending_more_pods_to_a_pool_than_it_holds_needs_a_drain(node):

@@ -75,7 +75,7 @@ class Scene:
 
     def round(self):
         self.agent.round(self.node.pods(), node=node_facts(self.node.node_object))
-        assert self.agent.standing.faults == []
+        assert self.agent.status.faults == []
 
     def annotate(self, value):
         text = value if isinstance(value, (str, type(None))) else json.dumps(value)
@@ -88,7 +88,7 @@ class Scene:
 
     @property
     def reclaiming(self):
-        return self.agent.standing.reclaiming
+        return self.agent.status.reclaiming
 
 
 @pytest.fixture
@@ -137,10 +137,10 @@ def test_with_no_samples_nothing_is_lent_or_offered(node, scene):
     node.delete("/proc/stat")
     node.sleep(121)
     scene.agent.round(node.pods())
-    assert "nothing is known to be idle" in scene.agent.standing.faults[0]
+    assert "nothing is known to be idle" in scene.agent.status.faults[0]
     assert (node.cpus(JOB), set(scene.reclaiming.offers.values())) == ("7", {0})
     assert "cannot be read" in scene.reclaiming.withheld
-    assert report.node_report(scene.agent.standing).held[BATCH_CPU] == 4000
+    assert report.node_report(scene.agent.status).held[BATCH_CPU] == 4000
 
 
 def test_a_paused_agent_offers_nothing(node, scene):
@@ -203,7 +203,7 @@ def test_memory_pressure_evicts_one_at_a_time_and_passes_over_one_that_stays(nod
 
     def leaving(rounds):
         scene.rounds(rounds)
-        return [each.name for each in report.events(scene.agent.standing) if each.evicts]
+        return [each.name for each in report.events(scene.agent.status) if each.evicts]
 
     assert leaving(3) == []
     scene.memory(12)
@@ -241,7 +241,7 @@ def test_a_malformed_reservation_leaves_the_last_good_one_even_over_a_restart(no
     scene.agent = Agent(node, PACKED)
     scene.annotate("{oops")
     assert (node.cpus(WEB), node.faults()) == ("2-6", {RESERVATION: "drift"})
-    assert [each.reason for each in report.events(scene.agent.standing)] == ["ReservationRefused"]
+    assert [each.reason for each in report.events(scene.agent.status)] == ["ReservationRefused"]
 
 
 def test_a_boot_folds_in_nothing_new(node, scene):

@@ -103,7 +103,7 @@ def test_a_kubelet_that_never_answers_times_out(node, monkeypatch):
 
 
 def test_a_value_that_does_not_take_effect_is_undone(node):
-    node.poke(f"{fake.CGROUP}/kubepods.slice/cpuset.cpus", "0-2")
+    node.write_kernel(f"{fake.CGROUP}/kubepods.slice/cpuset.cpus", "0-2")
     before = node.state()
     outcome = node.apply(MINIMAL)
     assert outcome.result is Result.ROLLED_BACK
@@ -129,7 +129,7 @@ def test_leaving_static_needs_a_drain_and_frees_pinned_containers(node):
     node.request("1")
     state = {"policyName": "static", "defaultCpuSet": "2-7", "checksum": 0}
     node.put(fake.CPU_STATE, json.dumps({**state, "entries": {"pod": {"a": "1"}}}))
-    node.poke(f"{fake.CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1")
+    node.write_kernel(f"{fake.CGROUP}/{fake.CONTAINER}/cpuset.cpus", "1")
     assert node.apply("remove").result is Result.PENDING
     assert node.apply("remove", allow_drain=True).result is Result.CHANGED
     assert node.cpus(fake.CONTAINER) == "0-7"

@@ -147,7 +147,7 @@ class FakeTree(Machine):
     def delete_if_empty(self, directory):
         """Folders are only implied by the files in them."""
 
-    def poke(self, path, value):
+    def write_kernel(self, path, value):
         self.writes.append(path)
         cgroup, name = self._cgroup(posixpath.dirname(path)), posixpath.basename(path)
         if cgroup not in self.groups:

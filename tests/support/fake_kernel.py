@@ -106,7 +106,7 @@ class KernelNode(FakeNode):
         self.start("irqbalance.service")
 
     def set_affinity(self, pid, cpus):
-        self.poke(f"/proc/{pid}/status", status(format_list(cpus)))
+        self.write_kernel(f"/proc/{pid}/status", status(format_list(cpus)))
 
     def error_of_empty_write(self, path):
         return errno.EIO if path == MANAGED else errno.EINVAL

@@ -300,7 +300,7 @@ class FakeNode(Machine):
             self._step("delete", path)
         super().delete(path)
 
-    def poke(self, path, value):
+    def write_kernel(self, path, value):
         self._step("poke", path, value)
         if not self.exists(path):
             raise FileNotFoundError(2, "No such file or directory", path)

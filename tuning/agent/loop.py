@@ -13,7 +13,7 @@ from tuning.agent.packed_program import PackedProgram
 from tuning.engine.executor import execute
 from tuning.engine.round import PodRound
 from tuning.features.reporting.pinning import Pinning
-from tuning.features.reporting.report import Standing
+from tuning.features.reporting.report import AgentStatus
 from tuning.host import store
 from tuning.host.drivers import Driver, drivers_for
 from tuning.host.machine import Machine, describe
@@ -44,7 +44,7 @@ class Agent:
         self._followed_at: float | None = None
         self._kernel_looked_at = -math.inf
         self._boot_faults: list[str] = []
-        self.standing = Standing(Desired())
+        self.status = AgentStatus(Desired())
 
     def folders_to_watch(self) -> list[str]:
         return self._pod_round.folders_to_watch() if self._pod_round else []
@@ -75,15 +75,17 @@ class Agent:
             return False
         except (HostError, OSError) as error:
             faults.append(describe(error))
-        self.take_stock(pods, faults, paused)
+        self.update_status(pods, faults, paused)
         return True
 
-    def take_stock(self, pods: Sequence[Pod] | None, faults: Sequence[str], paused: bool) -> None:
-        standing = Standing(self._desired, (), pods, faults, paused, repairs=self._repairs)
+    def update_status(
+        self, pods: Sequence[Pod] | None, faults: Sequence[str], paused: bool
+    ) -> None:
+        status = AgentStatus(self._desired, (), pods, faults, paused, repairs=self._repairs)
         if self._pod_round:
             reserving, reclaimer = self._pod_round.reserving, self._pod_round.reclaimer
-            standing = replace(
-                standing,
+            status = replace(
+                status,
                 desired=reserving.desired,
                 placements=self._pod_round.placements,
                 reservation=reserving.reservation,
@@ -92,15 +94,15 @@ class Agent:
                 no_partition=self._pod_round.no_partition(),
             )
             if reclaimer:
-                reclaiming = reclaimer.standing("the agent is paused" if paused else "")
-                standing = replace(standing, reclaiming=reclaiming)
-        _log_news(self.standing, standing)
-        self.standing = standing
+                reclaiming = reclaimer.status("the agent is paused" if paused else "")
+                status = replace(status, reclaiming=reclaiming)
+        _log_news(self.status, status)
+        self.status = status
 
     def pinning(self) -> Pinning | None:
         """What a topology report is made from, once that is known."""
-        standing, desired = self.standing, self.standing.desired
-        if not (desired.intent and desired.allocation) or standing.pods is None or standing.paused:
+        status, desired = self.status, self.status.desired
+        if not (desired.intent and desired.allocation) or status.pods is None or status.paused:
             return None
         cpu_state, memory_state = (
             self._machine.read(f"{desired.kubelet_root}/{name}")
@@ -110,9 +112,9 @@ class Agent:
             desired.intent,
             self._topology,
             desired.allocation,
-            standing.reservation,
-            standing.placements,
-            standing.pods,
+            status.reservation,
+            status.placements,
+            status.pods,
             desired.kubelet_pins_pods,
             desired.kubelet_config,
             cpu_state,
@@ -232,7 +234,7 @@ class Agent:
             self._machine.run("systemd-run", "--collect", f"--unit=nodetune-{command}", *line)
 
 
-def _log_news(old: Standing, new: Standing) -> None:
+def _log_news(old: AgentStatus, new: AgentStatus) -> None:
     """Each thing once, not every period."""
     for fault in new.faults:
         if fault not in old.faults:
@@ -254,16 +256,16 @@ def _log_news(old: Standing, new: Standing) -> None:
         log.info("batch capacity: %s", new.reclaiming.withheld or new.reclaiming.offers)
     if new.placements is old.placements:
         return
-    before = {each.claim.uid: (each.cpus, each.problem) for each in old.placements}
+    before = {each.request.uid: (each.cpus, each.problem) for each in old.placements}
     for each in new.placements:
-        if (each.cpus, each.problem) != before.get(each.claim.uid):
+        if (each.cpus, each.problem) != before.get(each.request.uid):
             if each.problem:
-                log.warning("%s is not placed as asked: %s", each.claim.name, each.problem)
+                log.warning("%s is not placed as asked: %s", each.request.name, each.problem)
             elif not each.is_default:
                 log.info(
                     "%s: %s, CPUs %s (%s)",
-                    each.claim.name,
+                    each.request.name,
                     each.home,
                     format_list(each.cpus),
-                    each.claim.rule,
+                    each.request.rule,
                 )

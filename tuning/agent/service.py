@@ -83,13 +83,13 @@ class Service:
         self._publisher, self._exporter = Publisher(connect), Exporter(machine)
         self._folders: FolderWatch | None = None
         self._exporter_error = ""
-        self._reported: report.Standing | None = None
+        self._reported: report.AgentStatus | None = None
         self._metrics = ""
         self._resynced_at, self._settle_at = -math.inf, math.inf
 
     @property
     def _intent(self) -> Intent:
-        return self._agent.standing.desired.intent or Intent()
+        return self._agent.status.desired.intent or Intent()
 
     def _poll_period(self) -> float | None:
         return None if self._intent.agent_events else self._intent.agent_period
@@ -137,16 +137,16 @@ class Service:
             elif now >= self._settle_at:
                 self._settle_at = math.inf
                 _return_free_memory()
-            self._report(replace(self._agent.standing, api_is_up=api_is_up))
+            self._report(replace(self._agent.status, api_is_up=api_is_up))
         next_at = min(self._resynced_at + self._intent.agent_period, self._settle_at)
         return next_at - self._machine.now()
 
     def _report_stale_samples(self, pods: Sequence[Pod] | None, api_is_up: bool) -> None:
         """Nothing is sampled or suppressed while a transaction holds the lock."""
-        old = self._agent.standing
+        old = self._agent.status
         if old.reclaiming.offers:
-            self._agent.take_stock(pods, old.faults, old.paused)
-            self._report(replace(self._agent.standing, api_is_up=api_is_up))
+            self._agent.update_status(pods, old.faults, old.paused)
+            self._report(replace(self._agent.status, api_is_up=api_is_up))
 
     def _watch_folders(self) -> bool:
         folders = self._agent.folders_to_watch() if self._intent.agent_events else []
@@ -165,16 +165,16 @@ class Service:
             self._watch.hurry()
         return bool(ready)
 
-    def _report(self, standing: report.Standing) -> None:
-        intent = standing.desired.intent
-        if standing != self._reported:
-            self._reported, self._metrics = standing, metrics(standing)
+    def _report(self, status: report.AgentStatus) -> None:
+        intent = status.desired.intent
+        if status != self._reported:
+            self._reported, self._metrics = status, metrics(status)
             if intent is None:
                 self._publisher.retract()
-            elif standing.pods is not None:  # or what they hold of the advertised CPUs is unknown
-                self._publisher.offer(report.node_report(standing), report.events(standing))
+            elif status.pods is not None:  # or what they hold of the advertised CPUs is unknown
+                self._publisher.offer(report.node_report(status), report.events(status))
         pinning = self._agent.pinning()
-        if intent and not standing.desired.allocation:
+        if intent and not status.desired.allocation:
             self._pinning = None
             self._publisher.offer_topology({})
         elif pinning != self._pinning:

@@ -6,7 +6,7 @@ import contextlib
 import shutil
 from collections.abc import Sequence
 
-from tuning.engine import spares
+from tuning.engine import backups
 from tuning.host import store
 from tuning.host.machine import Machine
 from tuning.model import layout
@@ -16,14 +16,14 @@ from tuning.model.ledger import Ledger
 
 def files_of(machine: Machine, journal: store.Journal) -> list[str]:
     """All that an undo may have to write."""
-    targets = (each.target for each in journal.undo if each.target.kind in spares.FILE_KINDS)
-    changed = (spares.file_of(machine, each) for each in targets)
+    targets = (each.target for each in journal.undo if each.target.kind in backups.FILE_KINDS)
+    changed = (backups.file_of(machine, each) for each in targets)
     return [*changed, *journal.state_files, store.LEDGER, store.CHECKPOINT]
 
 
 def close(machine: Machine, journal: store.Journal) -> None:
-    """The spares go first, since only the journal knows where they are."""
-    spares.discard(machine, files_of(machine, journal))
+    """The backups go first, since only the journal knows where they are."""
+    backups.discard(machine, files_of(machine, journal))
     store.close_journal(machine)
 
 

@@ -25,10 +25,10 @@ def execute(
 ) -> None:
     """`attempt` runs each step, so that an undo can go on past one that fails."""
     # The agent and the boot unit go last, so that they can still settle an interrupted removal.
-    farewell = [
+    own_removals = [
         each for each in changes if each.after is None and each.target.name in layout.AGENT_FILES
     ]
-    others = [each for each in changes if each not in farewell]
+    others = [each for each in changes if each not in own_removals]
 
     def write_one(change: Change) -> None:
         driver = drivers[change.target.kind]
@@ -57,7 +57,7 @@ def execute(
             write([service], Kind.SERVICE)
         elif any(Trigger.AGENT in each.triggers for each in others):
             attempt(lambda: drivers[Kind.SERVICE].write(AGENT, "active"))
-    write(farewell, *Kind)
+    write(own_removals, *Kind)
 
 
 def _rank(change: Change) -> tuple[bool, int, bool]:

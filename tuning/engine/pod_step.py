@@ -10,7 +10,7 @@ from tuning.features.blkio.round import IoKeeper
 from tuning.features.blkio.store import has_io_work
 from tuning.features.cpu.reservation import in_force
 from tuning.features.cpu.settings import pod_scheme
-from tuning.features.pods.placer import PodKeeper
+from tuning.features.pods.placer import PodPlacer
 from tuning.host import store
 from tuning.host.cgroups.cpusets import Writes
 from tuning.host.cgroups.limits import PodLimits
@@ -49,7 +49,7 @@ def tune_pods(
     if any(layout.weight_parts(each.target) for each in changes):
         _gather_processes(machine, kubelet)
     if desired.intent and desired.allocation and desired.pod_scheme:
-        keeper = PodKeeper(
+        keeper = PodPlacer(
             machine, desired.intent, desired.allocation, desired.pod_scheme, topology
         )
         # Only the node's own settings decide a transaction, and verifying reads those.

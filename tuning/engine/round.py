@@ -9,8 +9,8 @@ from tuning.features.blkio.store import has_io_work
 from tuning.features.cpu.round import Reserving
 from tuning.features.pods.classify import classify
 from tuning.features.pods.partitions import why_ineligible
-from tuning.features.pods.place import current_claims, place
-from tuning.features.pods.placer import PodKeeper
+from tuning.features.pods.place import current_requests, place
+from tuning.features.pods.placer import PodPlacer
 from tuning.host import store
 from tuning.host.cgroups.limits import PodLimits
 from tuning.host.cgroups.tree import cgroup_of
@@ -44,7 +44,7 @@ class PodRound:
         self._machine, self._topology = machine, topology
         self.reserving = Reserving(machine, applied, topology)
         self._limits = PodLimits(machine)
-        self._keeper: PodKeeper | None = None
+        self._keeper: PodPlacer | None = None
         self._keeper_inputs: object = None
         self._classified: Sequence[Pod] | None = None
         self._unpartitioned: Sequence[Placement] = ()
@@ -74,9 +74,9 @@ class PodRound:
         if known is not self._asked_by:
             self._asked_by = known
             self._ineligible = {
-                each.claim.uid: why
+                each.request.uid: why
                 for each in known
-                if each.claim.cpu_partition
+                if each.request.cpu_partition
                 and (why := why_ineligible(each, desired.kubelet_pins_pods))
             }
         return {**self._ineligible, **(self._keeper.no_partition if self._keeper else {})}
@@ -133,7 +133,7 @@ class PodRound:
             return [_KUBELET_TOOK_OVER]
         # A transaction rewrites the checkpoint; somebody may also have damaged it.
         if not self._keeper or self._keeper_inputs != (allocation, machine.stamp(store.CHECKPOINT)):
-            self._keeper = PodKeeper(
+            self._keeper = PodPlacer(
                 machine, intent, allocation, desired.kubelet_scheme, self._topology
             )
         self._keeper.lend(self.reclaimer.loan if self.reclaimer else EMPTY)
@@ -150,12 +150,12 @@ class PodRound:
         self._classified = pods
         if desired.kubelet_pins_pods:
             self._unpartitioned = [
-                Placement(claim, DEDICATED if pod.whole_cpus else SHARED, allocation.cpus[SHARED])
+                Placement(request, DEDICATED if pod.whole_cpus else SHARED, allocation.cpus[SHARED])
                 for pod in pods or ()
-                for claim in [classify(pod, intent)]
+                for request in [classify(pod, intent)]
             ]
         else:
-            claims = current_claims(intent, pods, Checkpoint(), ())
+            requests = current_requests(intent, pods, Checkpoint(), ())
             self.placements = self._unpartitioned = place(
-                intent, allocation, self._topology, claims, {}
+                intent, allocation, self._topology, requests, {}
             )

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuning.engine import incidents, spares
+from tuning.engine import backups, incidents
 from tuning.engine.bookkeeping import next_ledger
 from tuning.engine.closing import close, files_of, tidy
 from tuning.engine.diff import changes_to, undoing
@@ -140,7 +140,7 @@ class Transaction:
         if old_program is not None and any(each.target.kind is Kind.PROGRAM for each in changes):
             self._machine.write(store.OLD_PROGRAM, old_program, 0o600)
         store.save_journal(self._machine, self._journal)
-        spares.keep(self._machine, files_of(self._machine, self._journal))
+        backups.keep(self._machine, files_of(self._machine, self._journal))
 
     def _amend_journal(self, journal: store.Journal) -> None:
         self._journal = journal
@@ -168,7 +168,7 @@ class Transaction:
         # Only now, since a running kubelet may write them at any moment.
         state_files = {path: machine.read(path) for path in _state_paths(kubelet)}
         self._amend_journal(replace(self._journal, state_files=state_files))
-        spares.keep(machine, state_files)
+        backups.keep(machine, state_files)
         for change in concerned:
             if change.target.name in state_files:
                 machine.delete(change.target.name)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tuning.engine import incidents, spares
+from tuning.engine import backups, incidents
 from tuning.engine.closing import close, files_of, tidy
 from tuning.engine.executor import execute
 from tuning.engine.pod_step import tune_pods
@@ -43,14 +43,14 @@ class Undo:
         try:
             if earlier and earlier.unwritable:
                 # The agent tries each period, which must not restart kubelet each period.
-                spares.require_writable(machine, earlier.unwritable)
+                backups.require_writable(machine, earlier.unwritable)
             failures = "\n".join(self._restore(rebooted))
             # A failure has been told to its own command. A node that was never tuned keeps nothing.
             lasting = not cause and journal.ledger.current.intent is not None
             incidents.record(machine, replace(incident, failures=failures), lasting)
-            with spares.restoring(machine, store.JOURNAL):
+            with backups.restoring(machine, store.JOURNAL):
                 close(machine, journal)
-        except spares.UnwritableError as error:
+        except backups.UnwritableError as error:
             if self._journal.kubelet_stopped and not self._booting:
                 with contextlib.suppress(HostError):
                     systemd.control(machine, "start", journal.kubelet.unit)
@@ -80,8 +80,8 @@ class Undo:
 
         attempt(lambda: make_way(machine, journal.ledger.current.allocation))
         drivers = drivers_for(machine, journal.kubelet.unit, programs)
-        for kind in (*spares.FILE_KINDS, Kind.LINK):
-            drivers[kind] = spares.RestoringDriver(machine, drivers[kind])
+        for kind in (*backups.FILE_KINDS, Kind.LINK):
+            drivers[kind] = backups.RestoringDriver(machine, drivers[kind])
         execute(
             machine,
             drivers,
@@ -91,7 +91,7 @@ class Undo:
             attempt,
         )
         if store.load_ledger(machine) != journal.ledger:
-            with spares.restoring(machine, store.LEDGER):
+            with backups.restoring(machine, store.LEDGER):
                 store.save_ledger(machine, journal.ledger)
         return failures
 
@@ -105,7 +105,7 @@ class Undo:
             self._journal = replace(journal, kubelet_stopped=True)
             systemd.control(machine, "stop", journal.kubelet.unit)
         for path, text in journal.state_files.items():
-            with spares.restoring(machine, path):
+            with backups.restoring(machine, path):
                 if text is None:
                     machine.delete(path)
                 elif text != machine.read(path):
@@ -114,7 +114,7 @@ class Undo:
             store.load_checkpoint(machine) != journal.checkpoint
             and journal.ledger.current.pod_scheme
         ):
-            with spares.restoring(machine, store.CHECKPOINT):
+            with backups.restoring(machine, store.CHECKPOINT):
                 store.save_checkpoint(machine, journal.checkpoint)
         try:
             old = journal.ledger.current

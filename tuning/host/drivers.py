@@ -142,15 +142,15 @@ class DiskDriver:
             return
         if target.attribute != layout.SCHEDULER:
             line = value if "ctrl=" in value else f"{value} {layout.IOCOST_AUTO}"
-            self._machine.poke(
+            self._machine.write_kernel(
                 f"{cgroupfs.ROOT}/{target.attribute}",
                 f"{cgroupfs.disk_number(self._machine, disk)} {line}",
             )
             return
         scheduler, _, low_latency = value.partition(" low_latency=")
-        self._machine.poke(f"/sys/block/{disk}/queue/scheduler", scheduler)
+        self._machine.write_kernel(f"/sys/block/{disk}/queue/scheduler", scheduler)
         if low_latency:
-            self._machine.poke(f"/sys/block/{disk}/queue/iosched/low_latency", low_latency)
+            self._machine.write_kernel(f"/sys/block/{disk}/queue/iosched/low_latency", low_latency)
 
 
 class ServiceDriver:

@@ -122,7 +122,7 @@ class Machine:
     def resolve(self, path: str) -> str:
         return "/" + os.path.relpath(os.path.realpath(self.path(path)), os.path.realpath(self.root))
 
-    def poke(self, path: str, value: str) -> None:
+    def write_kernel(self, path: str, value: str) -> None:
         """Write to a kernel file."""
         descriptor = os.open(self.path(path), os.O_WRONLY | os.O_TRUNC)
         try:

@@ -47,7 +47,7 @@ def reload(machine: Machine) -> None:
     machine.run("systemctl", "daemon-reload")
 
 
-def poke_unconfined(machine: Machine, path: str, word: str) -> None:
+def write_unconfined(machine: Machine, path: str, word: str) -> None:
     """Write to a kernel file from a unit of its own, which has every capability."""
     options = ("--quiet", "--collect", "--service-type=oneshot")
     output = f"--property=StandardOutput=file:{layout.safe_path(path)}"

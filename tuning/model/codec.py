@@ -1,4 +1,4 @@
-"""Frozen dataclasses to JSON and back, by their annotations.
+"""Frozen dataclasses to JSON and back, by their annotations and by `formats`.
 
 Nodes have no pydantic, and both ends of the wire must read the same documents.
 """
@@ -10,16 +10,29 @@ import enum
 import functools
 import hashlib
 import json
-from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+import math
+from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
+from tuning.model import formats
 from tuning.model.idset import format_list, parse_list
 
 T = TypeVar("T")
 
 
+class _Field(NamedTuple):
+    name: str
+    key: str
+    default: Any
+    is_always_written: bool
+
+
 def encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {each.name: encode(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {
+            each.key: encode(getattr(value, each.name))
+            for each in _fields(cast(Any, type(value)))
+            if each.is_always_written or getattr(value, each.name) != each.default
+        }
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, frozenset):
@@ -31,9 +44,12 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[T], data: Any) -> T:
-    """Raises ValueError, naming the field, when `data` has the wrong shape."""
-    return cast(T, _decode(kind, data, kind.__name__.lower()))
+def decode(kind: type[T], data: Any, strict: bool = True) -> T:
+    """Raises ValueError, naming the field, for a wrong shape, a bad value or an unknown key.
+
+    What other nodes publish may come from a later release, and is read without `strict`.
+    """
+    return cast(T, _decode(kind, data, kind.__name__.lower(), strict))
 
 
 def to_json(value: Any) -> str:
@@ -45,42 +61,70 @@ def digest(value: Any) -> str:
 
 
 @functools.cache
+def _fields(kind: Any) -> tuple[_Field, ...]:
+    keys = formats.keys_of(kind.__name__) if kind.__module__.startswith("tuning.model") else None
+    return tuple(
+        _Field(
+            each.name,
+            (keys or {}).get(each.name, each.name),
+            each.default if each.default_factory is dataclasses.MISSING else each.default_factory(),
+            keys is None or each.name in keys,
+        )
+        for each in dataclasses.fields(kind)
+    )
+
+
+@functools.cache
 def _hints(kind: Any) -> dict[str, Any]:
     return get_type_hints(kind)
 
 
-def _decode(kind: Any, data: Any, path: str) -> Any:
+def _decode(kind: Any, data: Any, path: str, strict: bool) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return data
     if origin is Union:
-        return None if data is None else _decode(arguments[0], data, path)
+        return None if data is None else _decode(arguments[0], data, path, strict)
     if origin is frozenset:
         return _converted(parse_list, _expect(str, data, path), path)
     if origin is tuple:
         items = enumerate(_expect(list, data, path))
-        return tuple(_decode(arguments[0], item, f"{path}.{index}") for index, item in items)
+        return tuple(
+            _decode(arguments[0], item, f"{path}.{index}", strict) for index, item in items
+        )
     if origin is dict:
         return {
-            _converted(arguments[0], key, path): _decode(arguments[1], item, f"{path}.{key}")
+            _converted(arguments[0], key, path): _decode(
+                arguments[1], item, f"{path}.{key}", strict
+            )
             for key, item in _expect(dict, data, path).items()
         }
     if dataclasses.is_dataclass(kind):
-        return _decode_record(kind, _expect(dict, data, path), path)
+        return _decode_record(kind, _expect(dict, data, path), path, strict)
     if issubclass(kind, enum.Enum):
         return _converted(kind, data, path)
+    if type(data) is float and not math.isfinite(data):
+        raise ValueError(f"{path} cannot be {data}")
     return _expect(kind, float(data) if kind is float and type(data) is int else data, path)
 
 
-def _decode_record(kind: Any, data: dict[str, Any], path: str) -> Any:
-    values = {}
-    for each in dataclasses.fields(kind):
-        if each.name in data:
-            values[each.name] = _decode(
-                _hints(kind)[each.name], data[each.name], f"{path}.{each.name}"
-            )
-        elif each.default is dataclasses.MISSING and each.default_factory is dataclasses.MISSING:
-            raise ValueError(f"{path}.{each.name} is missing")
+def _decode_record(kind: Any, data: dict[str, Any], path: str, strict: bool) -> Any:
+    record, fields, values = kind.__name__, _fields(kind), {}
+    version, newest = data.get("version", 1), formats.VERSIONS.get(record)
+    if newest and _expect(int, version, f"{path}.version") > newest:
+        cause = f"{path}.version is {version}, and this nodetune reads up to {newest}"
+        raise formats.NewerFormatError(cause)
+    if newest and version < 1:
+        raise ValueError(f"{path}.version cannot be {version}")
+    for name, key, default, _ in fields:
+        if key in data:
+            values[name] = _decode(_hints(kind)[name], data[key], f"{path}.{key}", strict)
+            formats.require_valid(f"{record}.{name}", data[key], f"{path}.{key}")
+        elif default is dataclasses.MISSING:
+            raise ValueError(f"{path}.{key} is missing")
+    if strict and len(data) > len(values):
+        unknown = min(data.keys() - {each.key for each in fields})
+        raise formats.NewerFormatError(f"{path} has the unknown key {unknown[:63]!r}")
     return kind(**values)
 
 

@@ -113,6 +113,9 @@ class Intent:
     pod_io: PodIoRules = field(default_factory=PodIoRules)
     kernel: KernelIntent = field(default_factory=KernelIntent)
     name: str = field(default="", compare=False)  # of the profile, for the Node's label
+    # Keys that reach a feature's table as they are, by their dotted names.
+    options: dict[str, str] = field(default_factory=dict)
+    version: int = 1
 
     @property
     def sized_pools(self) -> list[str]:

@@ -54,6 +54,6 @@ class Noise:
     tasks: tuple[Task, ...] = ()
     interrupts: tuple[Source, ...] = ()  # those that fired, and the tick's even if it did not
     softirqs: tuple[Source, ...] = ()
-    # The CPUs' own books, which miss no task, however short its life.
+    # The CPUs' own counters, which miss no task, however short its life.
     user_nanos: dict[int, int] = field(default_factory=dict)
     system_nanos: dict[int, int] = field(default_factory=dict)

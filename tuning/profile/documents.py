@@ -12,10 +12,11 @@ import yaml
 from tuning.host.kubelet.documents import checked_fields
 from tuning.model import codec, layout
 from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.formats import NewerFormatError
 from tuning.model.idset import HIGHEST_ID, union
 from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND
 from tuning.model.ledger import Desired
-from tuning.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from tuning.model.snapshot import Snapshot
 from tuning.profile.yaml_file import read_text
 
 MAX_SNAPSHOT_BYTES = 16 << 20
@@ -73,16 +74,16 @@ def load_snapshot(path: Path) -> Snapshot:
     fix = "Record it again with `nodetune snapshot`."
     try:
         data = json.loads(read_text(path, MAX_SNAPSHOT_BYTES))
-        if isinstance(data, dict) and data.get("version", SNAPSHOT_VERSION) != SNAPSHOT_VERSION:
-            raise ValueError(
-                f"its version is {data['version']}, and this nodetune reads {SNAPSHOT_VERSION}"
-            )
         snapshot = codec.decode(Snapshot, data)
         _check_consistency(snapshot)
     except json.JSONDecodeError as error:
         raise InputError(
             Problem("", f"not valid JSON: {error.msg}", fix, f"{path}:{error.lineno}")
         ) from None
+    except NewerFormatError as error:
+        cause = f"it seems to be from a newer nodetune: {error}"
+        fix = "Upgrade nodetune, or record it again with this one's `nodetune snapshot`."
+        raise InputError(Problem("", cause, fix, str(path))) from None
     except (ValueError, RecursionError) as error:
         raise InputError(Problem("", f"not a usable snapshot: {error}", fix, str(path))) from None
     return snapshot

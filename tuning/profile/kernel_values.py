@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Union
 
+from tuning.model.formats import KERNEL_ARGUMENT, SYSCTL_NAME
 from tuning.model.idset import IdSet
 from tuning.model.intent import ISOLATED
 from tuning.model.sections.kernel import key_of
 from tuning.profile.values import Reader, id_list, micros, scalar_text, truth
 
 ISOLCPUS = {"off": (), "managed_irq": ("managed_irq",), "domain": ("managed_irq", "domain")}
-_ARGUMENT = r"[A-Za-z0-9_][A-Za-z0-9_.-]*(=[A-Za-z0-9_.,:/@+=-]+)?"
-_SYSCTL = r"[a-z0-9_]+([./][A-Za-z0-9_-]+)+"
 _NEEDED_TO_BOOT = ("root", "rootflags", "rootfstype", "init", "rdinit", "initrd", "ro", "rw")
 _STOPS_AT_A_CONSOLE = ("single", "s", "S", "emergency", "rescue", "rd.break", "systemd.unit")
 
@@ -52,7 +51,7 @@ def _arguments(value: Any) -> tuple[str, ...]:
             raise ValueError(
                 f"{word} is not a kernel argument\nInside [ ], a comma ends the value. Quote it."
             )
-        if not re.fullmatch(_ARGUMENT, word):
+        if not re.fullmatch(KERNEL_ARGUMENT, word):
             raise ValueError(
                 f"{word!r} is not a plain kernel argument\n"
                 "Write KEY or KEY=VALUE, with letters, digits and _ . , : / @ + - only."
@@ -65,7 +64,7 @@ def _arguments(value: Any) -> tuple[str, ...]:
 def _sysctl_name(value: Any) -> str:
     """As sysctl(8) has it: in the dotted form, a `/` stands for a dot in a name."""
     text = scalar_text(value, "the name of a sysctl")
-    if not re.fullmatch(_SYSCTL, text):
+    if not re.fullmatch(SYSCTL_NAME, text):
         raise ValueError(
             f"{text!r} is not the name of a sysctl\nWrite it whole, such as `vm.swappiness: 10`."
         )
@@ -96,7 +95,7 @@ NumaChoice = Annotated[
 Arguments = Annotated[
     tuple[str, ...], Reader(_arguments, "words", type=["array", "string"], items={"type": "string"})
 ]
-SysctlName = Annotated[str, Reader(_sysctl_name, "text", type="string", pattern=f"^{_SYSCTL}$")]
+SysctlName = Annotated[str, Reader(_sysctl_name, "text", type="string", pattern=f"^{SYSCTL_NAME}$")]
 SysctlValue = Annotated[
     str, Reader(_sysctl_value, "value", type=["integer", "string", "boolean", "array"])
 ]

@@ -134,6 +134,7 @@ def _intent(file: ProfileFile, name: str) -> Intent:
         colocation=file.colocation.to_intent(file.agent.period),
         kernel=file.kernel.to_intent(),
         name=name,
+        options=dict(file.options()),
     )
 
 

@@ -15,6 +15,7 @@ from tuning.model.errors import InputError, Problem
 from tuning.profile.yaml_file import Document
 
 M = TypeVar("M", bound=BaseModel)
+OPTION = object()  # in `Annotated`: the key goes to `Intent.options`, with no field of its own
 
 _EXPECTED = {
     "model_type": "keys and values",
@@ -34,6 +35,16 @@ class Section(BaseModel):
 
     def given(self, *names: str) -> list[str]:
         return [to_camel(name) for name in names if getattr(self, name) is not None]
+
+    def options(self, prefix: str = "") -> Iterator[tuple[str, str]]:
+        for name, field in type(self).model_fields.items():
+            key, value = f"{prefix}{field.alias}", getattr(self, name)
+            if isinstance(value, Section):
+                yield from value.options(f"{key}.")
+            elif OPTION in field.metadata and isinstance(value, dict):
+                yield from ((f"{key}.{part}", str(each)) for part, each in value.items())
+            elif OPTION in field.metadata and value is not None:
+                yield key, str(value)
 
     def require_one_of(self, *names: str, optional: bool = False) -> None:
         given = self.given(*names)

@@ -166,7 +166,7 @@ def test_a_managed_irq_is_listed_and_no_fault(node):
 def test_the_agent_repairs_a_knob(node, path, value):
     node.apply(tuned(**LIVE))
     before = node.state()
-    node.poke(path, value)
+    node.write_kernel(path, value)
     assert node.faults()
     node.steps.clear()
     Agent(node, PACKED).round()

@@ -1,13 +1,13 @@
 from tests.support.pods import pod
 from tuning.features.noise.proc_counters import parse_sources
 from tuning.features.noise.report import Role, noise_report
-from tuning.model.kube.placement import Checkpoint, Claim, Placement
+from tuning.model.kube.placement import Checkpoint, Placement, PodRequest
 from tuning.model.live import CpuState, Live
 from tuning.model.noise import Noise, Source, Task
 from tuning.model.setting import Status
 
 QUIET = frozenset({4, 5, 6})
-CLAIM = Claim("a", "trading/a", "Guaranteed", "dedicated", "its annotation")
+CLAIM = PodRequest("a", "trading/a", "Guaranteed", "dedicated", "its annotation")
 DEDICATED = Live(
     pods=None, checkpoint=Checkpoint(placements=(Placement(CLAIM, "dedicated", frozenset({4})),))
 )

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.pods import CLASS, DEDICATED, pod
 from tuning.features.pods.classify import classify
-from tuning.features.pods.place import current_claims
+from tuning.features.pods.place import current_requests
 from tuning.model.intent import Amount, Intent, Size
 from tuning.model.kube.placement import Checkpoint
 from tuning.model.sections.qos import Qos, Rule, Trait
@@ -215,7 +215,7 @@ def test_a_forged_mirror_cannot_speak_for_a_static_pod(order):
     real = pod("etcd", owner="Node", annotations=MIRROR, creationTimestamp="2025")
     marks = {**MIRROR, CLASS: "reclaimed"}
     forged = pod("x", owner="Node", annotations=marks, namespace="t", creationTimestamp="2026")
-    claims = current_claims(INTENT, [real, forged][::order], Checkpoint(), ())
+    claims = current_requests(INTENT, [real, forged][::order], Checkpoint(), ())
     assert [(each.uid, each.pod_class) for each in claims] == [(HASH, "system")]
 
 

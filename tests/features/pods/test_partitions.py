@@ -71,7 +71,7 @@ def test_a_pod_that_grows_takes_its_partition_along(world):
 @pytest.mark.parametrize("left", ["", "6"])
 def test_one_that_was_broken_or_cut_from_above_is_made_again(world, left):
     start(world, "p-10", "Burstable")
-    world.tree.poke(f"{ROOT}/{world.scheme.top}/{EXCLUSIVE}", left)
+    world.tree.write_kernel(f"{ROOT}/{world.scheme.top}/{EXCLUSIVE}", left)
     world.round()
     assert world.partitions() == world.cpus() == {"p-10": FIRST}
 

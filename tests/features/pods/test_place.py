@@ -8,7 +8,7 @@ from tuning.features.pods.place import place
 from tuning.model.idset import EMPTY, format_list
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
-from tuning.model.kube.placement import Claim
+from tuning.model.kube.placement import PodRequest
 from tuning.model.sections.qos import Qos
 
 # Node n has the cores 2n and 2n + 1, and 8Gi. CPUs c and c + 8 are siblings.
@@ -20,7 +20,7 @@ SHARED = ("1,9", None)
 
 def asks(cpus, uid="z", gib=0, **wishes):
     millis = int(cpus * 1000)
-    return Claim(uid, uid, "Guaranteed", "dedicated", "", None, millis, gib * GIB, **wishes)
+    return PodRequest(uid, uid, "Guaranteed", "dedicated", "", None, millis, gib * GIB, **wishes)
 
 
 def placed(*claims, held=None, policy="best-effort", topology=TOPOLOGY, busy=EMPTY, intent=INTENT):
@@ -136,9 +136,9 @@ def test_a_growing_pod_stays_on_as_few_nodes_as_it_can():
 
 def test_the_oldest_waiting_pod_goes_first_but_displaces_nobody():
     old, new = replace(asks(12, "b"), created="2025"), replace(asks(12, "a"), created="2026")
-    assert [each.claim.uid for each in placed(new, old) if each.is_dedicated] == ["b"]
+    assert [each.request.uid for each in placed(new, old) if each.is_dedicated] == ["b"]
     found = placed(new, old, held={"a": "2-7,10-15"})
-    assert [each.claim.uid for each in found if each.is_dedicated] == ["a"]
+    assert [each.request.uid for each in found if each.is_dedicated] == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tests.support.pods import BOUND, CLASS, DEDICATED, EXCLUSIVE, PARTITIONED, 
 from tuning.features.cpu.allocate import allocate
 from tuning.features.pods.partition_files import make_way
 from tuning.features.pods.place import birth_pool
-from tuning.features.pods.placer import PodKeeper
+from tuning.features.pods.placer import PodPlacer
 from tuning.host import store
 from tuning.host.cgroups.tree import Cgroups, cgroup_of
 from tuning.model import layout
@@ -83,7 +83,7 @@ class World:
         self.restart()
 
     def restart(self):
-        self.keeper = PodKeeper(self.tree, self.intent, self.allocation, self.scheme, TOPOLOGY)
+        self.keeper = PodPlacer(self.tree, self.intent, self.allocation, self.scheme, TOPOLOGY)
 
     def damage(self):
         self.tree.files[store.CHECKPOINT] = '{"version": 1, "placem'
@@ -123,7 +123,7 @@ class World:
         return {self.scheme.uid_in(each.rpartition("/")[2]): valid[each] for each in valid}
 
     def assignments(self):
-        return {each.claim.uid: each.cpus for each in self.keeper.placements if each.is_dedicated}
+        return {each.request.uid: each.cpus for each in self.keeper.placements if each.is_dedicated}
 
 
 class Life(RuleBasedStateMachine):
@@ -214,15 +214,15 @@ class Life(RuleBasedStateMachine):
         for uid, cpus in now.items():
             assert cpus & isolated == assigned.get(uid, EMPTY)
         for each in world.keeper.placements:
-            if each.claim.uid in now:
-                assert now[each.claim.uid] == each.cpus
-                mems = world.tree.effective(world.running[each.claim.uid], "mems")
+            if each.request.uid in now:
+                assert now[each.request.uid] == each.cpus
+                mems = world.tree.effective(world.running[each.request.uid], "mems")
                 assert mems == (each.mems or TOPOLOGY.memory_nodes)
-                assert not each.is_dedicated or world.quotas(each.claim.uid) == {""}
+                assert not each.is_dedicated or world.quotas(each.request.uid) == {""}
         assert world.partitions() == {
-            each.claim.uid: each.cpus
+            each.request.uid: each.cpus
             for each in world.keeper.placements
-            if each.is_partition and each.claim.uid in now and world.tree.has_partitions
+            if each.is_partition and each.request.uid in now and world.tree.has_partitions
         }
         assert bool(world.tree.partitions.exclusive) == bool(world.partitions())
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.pinnings import INTENT, TOPOLOGY, pinning
 from tests.support.pods import BOUND, CLASS, DEDICATED, EXCLUSIVE, pod
-from tuning.features.reporting.placement_state import books_of, place_newcomer
-from tuning.features.reporting.zones import Books
+from tuning.features.reporting.placement_state import place_newcomer, placement_state
+from tuning.features.reporting.zones import PlacementState
 from tuning.model import codec
 from tuning.model.intent import Amount, Isolated, Size
 from tuning.model.sections.qos import Qos, Rule
@@ -39,7 +39,7 @@ def test_the_books_agree_with_the_agent(asks, policy, isolated, topology):
         for n, (cpu, memory, marking, namespace) in enumerate(asks)
     ]
     pods = [replace(each, created=each.name) for each in pods]
-    before = books_of(pinning(*pods[:-1], intent=intent, topology=topology))
-    said = place_newcomer(pods[-1], codec.decode(Books, json.loads(codec.to_json(before))))
+    before = placement_state(pinning(*pods[:-1], intent=intent, topology=topology))
+    said = place_newcomer(pods[-1], codec.decode(PlacementState, json.loads(codec.to_json(before))))
     done = pinning(*pods, intent=intent, topology=topology).placements[-1]
     assert (said.home, said.cpus, said.problem) == (done.home, done.cpus, done.problem)

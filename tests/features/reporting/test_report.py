@@ -9,14 +9,14 @@ from tuning.features.reporting import report
 from tuning.features.reporting.metrics import metrics
 from tuning.features.reporting.node_patch import patches
 from tuning.model.intent import Amount, Intent, Isolated, Reserved
-from tuning.model.kube.placement import Claim, Placement
+from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
 from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 INTENT = Intent(Reserved(Amount("2")), Isolated(Amount("4")), name="edge sites!")
-TUNED = report.Standing(Desired(INTENT, allocate(INTENT, regular())), pods=(), api_is_up=True)
-CLAIM = Claim("u", "shop/a", "Burstable", "dedicated", "a rule", cpu_millis=99000)
+TUNED = report.AgentStatus(Desired(INTENT, allocate(INTENT, regular())), pods=(), api_is_up=True)
+CLAIM = PodRequest("u", "shop/a", "Burstable", "dedicated", "a rule", cpu_millis=99000)
 UNPLACED = replace(
     TUNED,
     placements=[Placement(CLAIM, "shared", frozenset({1}), problem="99 CPUs do not fit in 4")],
@@ -24,13 +24,13 @@ UNPLACED = replace(
 )
 
 
-def status_patch(standing, **status):
+def status_patch(agent, **status):
     node = {"metadata": {}, "status": status}
-    return patches(report.node_report(standing), node, "now")[1].get("status", {})
+    return patches(report.node_report(agent), node, "now")[1].get("status", {})
 
 
 @pytest.mark.parametrize(
-    ("standing", "verdict"),
+    ("status", "verdict"),
     [
         (TUNED, ("True", "Tuned")),
         (UNPLACED, ("False", "PodsUnplaced")),
@@ -39,8 +39,8 @@ def status_patch(standing, **status):
         (replace(UNPLACED, paused=True), ("Unknown", "Paused")),
     ],
 )
-def test_the_condition_names_the_gravest_thing(standing, verdict):
-    condition = report.node_report(standing).condition
+def test_the_condition_names_the_gravest_thing(status, verdict):
+    condition = report.node_report(status).condition
     assert (condition["status"], condition["reason"]) == verdict
 
 
@@ -63,8 +63,8 @@ def test_the_label_is_valid_and_the_hash_ignores_the_name():
 )
 def test_no_less_is_advertised_than_pods_may_hold(held, api_is_up, before, after):
     pods = [Pod("shop", "a", "Burstable", resources={ISOLATED_RESOURCE: held})]
-    standing = replace(TUNED, pods=pods, api_is_up=api_is_up)
-    patch = status_patch(standing, capacity={ISOLATED_RESOURCE: before})
+    status = replace(TUNED, pods=pods, api_is_up=api_is_up)
+    patch = status_patch(status, capacity={ISOLATED_RESOURCE: before})
     assert patch.get("capacity", {}).get(ISOLATED_RESOURCE, "unchanged") == after
 
 

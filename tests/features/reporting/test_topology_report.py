@@ -7,7 +7,7 @@ from tests.support.machines import GIB, regular
 from tests.support.pinnings import INTENT, TOPOLOGY, pinning
 from tests.support.pods import BOUND, DEDICATED, pod
 from tuning.features.reporting.topology_report import topology_report
-from tuning.features.reporting.zones import BOOKS_ANNOTATION, PINNED_BY, POLICY, SCOPE
+from tuning.features.reporting.zones import PINNED_BY, POLICY, SCOPE, STATE_ANNOTATION
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Intent
 from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
@@ -59,8 +59,8 @@ def test_the_books_name_no_pod_and_stay_small():
     intent = replace(INTENT, isolated=replace(INTENT.isolated, numa_nodes=ids("1-7")))
     pods = [pod(f"secret-{index}", annotations=DEDICATED) for index in range(20)]
     report = topology_report(pinning(*pods, intent=intent, topology=regular(2, 8, 256, 2, l3=32)))
-    books = report["metadata"]["annotations"][BOOKS_ANNOTATION]
-    assert "secret" not in books and len(books) < 8192
+    state = report["metadata"]["annotations"][STATE_ANNOTATION]
+    assert "secret" not in state and len(state) < 8192
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_under_kubelet_its_policy_counts_and_so_do_its_assignments_to_active_pod
         PINNED_BY: "kubelet",
     }
     assert counters(report, "cpu") == ["8 6 4", "8 8 7", "8 8 8"]
-    assert BOOKS_ANNOTATION not in report["metadata"]["annotations"]
+    assert STATE_ANNOTATION not in report["metadata"]["annotations"]
 
 
 def test_cpus_that_kubelet_reserves_by_amount_are_left_out():

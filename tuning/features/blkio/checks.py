@@ -31,7 +31,7 @@ def io_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Chec
     for each in planned.problems.values():
         yield _check(each.field, Status.DRIFT, "in force", "left out", f"{each.cause}. {each.fix}")
     if live.pods is None:
-        if live.io.firsts or (intent and any(each.limits for each in intent.blkio)):
+        if live.io.originals or (intent and any(each.limits for each in intent.blkio)):
             advice = f"The pods could not be read: {live.pods_error}"
             yield _check("pods' block I/O", Status.UNKNOWN, "as asked", "unknown", advice)
         return
@@ -82,7 +82,7 @@ def _value_checks(
     for pod in sorted(tuned.intersection(map(pods.get, live.io.escaped))):
         where = "inside its blkio cgroup"
         yield _check(f"{pod} processes", Status.NOT_ENFORCED, where, "outside it", advice)
-    for first in live.io.firsts:
+    for first in live.io.originals:
         knob = Knob(first.cgroup, first.device, first.name)
         is_unwanted = knob in found and knob not in weights and knob not in limits
         if is_unwanted and found[knob] != first.value:

@@ -77,7 +77,9 @@ class IoFiles:
         for cgroup, pids in self.strays(homes).items():
             for pid in pids:
                 with writes.to(cgroup), contextlib.suppress(ProcessLookupError):
-                    self._machine.poke(f"{self._cgroups.path(cgroup, 'io')}/cgroup.procs", pid)
+                    self._machine.write_kernel(
+                        f"{self._cgroups.path(cgroup, 'io')}/cgroup.procs", pid
+                    )
 
     def _file(self, name: str) -> str:
         if self._is_v1:
@@ -112,7 +114,7 @@ class IoFiles:
         else:
             text = f"{_V2_KEYS[knob.name]}={value or 'max'}"
         path = f"{self._cgroups.path(knob.cgroup, 'io')}/{self._file(knob.name)}"
-        self._machine.poke(path, f"{self._numbers.get(knob.device)} {text}")
+        self._machine.write_kernel(path, f"{self._numbers.get(knob.device)} {text}")
 
     def counters(self, cgroup: str, for_weights: bool = False) -> dict[Knob, int]:
         """Bytes and operations so far, its children's included, under the limits' names."""

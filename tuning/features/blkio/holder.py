@@ -39,9 +39,9 @@ class IoHolder:
             if found.get(knob, None if knob.name in MOST else DEFAULT_WEIGHT) != value
         ]
         # A pod's weight for one disk can only be ours, if only by way of systemd.
-        firsts = {knob: found.get(knob) if knob.name in MOST else None for knob in strays}
+        originals = {knob: found.get(knob) if knob.name in MOST else None for knob in strays}
         # Before any write, so that a crash in between leaves nothing behind for good.
-        self._record({**firsts, **self._firsts})
+        self._record({**originals, **self._firsts})
         left = {knob: first for knob, first in self._firsts.items() if knob in wanted}
         for knob in self._firsts.keys() - wanted.keys():
             first, is_systemds = self._firsts[knob], self._is_systemds(knob)
@@ -61,10 +61,10 @@ class IoHolder:
                 self._write(files, knob, wanted[knob])
         self._record(left)
 
-    def _record(self, firsts: dict[Knob, int | None]) -> None:
-        if firsts != self._firsts:
-            io_store.save_firsts(self._machine, firsts)
-            self._firsts, self._stamp = firsts, self._machine.stamp(io_store.FIRSTS)
+    def _record(self, originals: dict[Knob, int | None]) -> None:
+        if originals != self._firsts:
+            io_store.save_firsts(self._machine, originals)
+            self._firsts, self._stamp = originals, self._machine.stamp(io_store.FIRSTS)
 
     def _is_systemds(self, knob: Knob) -> bool:
         """Each reload writes a unit's default BFQ weight, and that clears those for its disks."""

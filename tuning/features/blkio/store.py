@@ -30,8 +30,8 @@ def load_firsts(machine: Machine) -> dict[Knob, int | None]:
     }
 
 
-def save_firsts(machine: Machine, firsts: Mapping[Knob, int | None]) -> None:
-    _save(machine, FIRSTS, [f"{' '.join(knob)} {value}" for knob, value in firsts.items()])
+def save_firsts(machine: Machine, originals: Mapping[Knob, int | None]) -> None:
+    _save(machine, FIRSTS, [f"{' '.join(knob)} {value}" for knob, value in originals.items()])
 
 
 def load_refined(machine: Machine) -> dict[str, tuple[str, str]]:

@@ -75,7 +75,7 @@ def reach(
 
 
 def is_reclaimed(placement: Placement) -> bool:
-    return placement.claim.pod_class == RECLAIMED
+    return placement.request.pod_class == RECLAIMED
 
 
 def is_production(placement: Placement, within: Reach, resource: int) -> bool:
@@ -104,15 +104,15 @@ def batch_load(
     """What production and the system are charged, in one sample."""
     production = sampled = 0
     for each in placements:
-        claim, sample = each.claim, usage.pods.get(each.claim.uid)
+        request, sample = each.request, usage.pods.get(each.request.uid)
         sampled += sample[resource] if sample else 0
         if not is_production(each, within, resource):
             continue
-        request = (claim.cpu_millis, claim.memory_bytes)[resource]
+        requested = (request.cpu_millis, request.memory_bytes)[resource]
         if sample is None or policy == REQUEST:
-            production += request
+            production += requested
         elif policy == MAX_USAGE_REQUEST or (each.is_dedicated and resource == CPU):
-            production += max(request, sample[resource])  # pinned CPUs are lost even when idle
+            production += max(requested, sample[resource])  # pinned CPUs are lost even when idle
         else:
             production += sample[resource]
     if policy == REQUEST:
@@ -159,9 +159,9 @@ def suppression_figure(
     production = usage.all_pods.cpu_millis
     for each in placements:
         if not is_ordinary(each, within):
-            used = usage.pods.get(each.claim.uid, Amounts()).cpu_millis
+            used = usage.pods.get(each.request.uid, Amounts()).cpu_millis
             is_pinned_within = is_production(each, within, CPU)
-            production += max(0, each.claim.cpu_millis - used) if is_pinned_within else -used
+            production += max(0, each.request.cpu_millis - used) if is_pinned_within else -used
     production = max(0, production)
     figure = _figure(SUPPRESSION, CPU, rule.threshold, within, production, usage.system(CPU))
     least, why = max(
@@ -178,7 +178,7 @@ def memory_in_use(within: Reach, placements: Sequence[Placement], usage: Usage) 
         usage.node.memory_bytes
         - within.hugepages_beyond
         - sum(
-            usage.pods.get(each.claim.uid, Amounts()).memory_bytes
+            usage.pods.get(each.request.uid, Amounts()).memory_bytes
             for each in placements
             if not within.holds(each, MEMORY)
         )

@@ -111,7 +111,7 @@ class Reclaimer:
         sizes = {uid: each.memory_bytes for uid, each in usage.pods.items()}
         in_use = reclaim.memory_in_use(within, placements, usage)
         leaving = sum(sizes.get(uid, 0) for uid, e in asked.items() if now - e[0] < LEAVING_SECONDS)
-        reclaimed = {each.claim.uid for each in placements if reclaim.is_reclaimed(each)}
+        reclaimed = {each.request.uid for each in placements if reclaim.is_reclaimed(each)}
         candidates = [
             (pod, sizes.get(pod.uid, 0))
             for pod in pods
@@ -135,11 +135,13 @@ class Reclaimer:
     def limits(self, placements: Sequence[Placement], pods: Sequence[Pod]) -> tuple[Limits, Limits]:
         """By cgroup: what to hold now, and the part of it that is the pods' own."""
         if self._limits[0] != (placements, pods, self._quota):
-            claims = {each.claim.uid: each.claim for each in placements if not each.is_dedicated}
-            pairs = [(pod, claims[pod.cgroup_uid]) for pod in pods if pod.cgroup_uid in claims]
+            requests = {
+                each.request.uid: each.request for each in placements if not each.is_dedicated
+            }
+            pairs = [(pod, requests[pod.cgroup_uid]) for pod in pods if pod.cgroup_uid in requests]
             now, own = (
                 {
-                    cgroup_of(self._scheme.pod(uid, claims[uid].qos)): limits
+                    cgroup_of(self._scheme.pod(uid, requests[uid].qos)): limits
                     for uid, limits in suppress.pod_limits(
                         pairs, self._intent, total, self._version
                     ).items()
@@ -150,7 +152,7 @@ class Reclaimer:
             self._limits = (placements, pods, self._quota), now, own
         return self._limits[1:]
 
-    def standing(self, withheld: str = "") -> Reclaiming:
+    def status(self, withheld: str = "") -> Reclaiming:
         """The figures move all the time, so they are renewed only with an offer, or when old."""
         batch, offers, now = self._intent.colocation.batch, self._offers, self._machine.now()
         amounts = {}

@@ -28,8 +28,8 @@ class Sampler:
 
     def sample(self, scheme: PodScheme, placements: Sequence[Placement]) -> Usage | None:
         """None the first time."""
-        all_pods, claims = cgroup_of(scheme.root), (each.claim for each in placements)
-        pods = {each.uid: cgroup_of(scheme.pod(each.uid, each.qos)) for each in claims}
+        all_pods, requests = cgroup_of(scheme.root), (each.request for each in placements)
+        pods = {each.uid: cgroup_of(scheme.pod(each.uid, each.qos)) for each in requests}
         before, then, now = self._counters, self._sampled_at, self._machine.now()
         counted = ((each, self._cpu_seconds(each)) for each in (_NODE, all_pods, *pods.values()))
         counters = {cgroup: seconds for cgroup, seconds in counted if seconds is not None}

@@ -9,7 +9,7 @@ from tuning.model import layout
 from tuning.model.allocation import Allocation
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import RECLAIMED, SHARED, Intent
-from tuning.model.kube.placement import Claim
+from tuning.model.kube.placement import PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.sections.colocation import BATCH_NAMES, BY_QUOTA, Eviction, Suppression
 from tuning.model.topology import Topology
@@ -51,9 +51,11 @@ def next_quota(budget_millis: int, quota_millis: int | None, capacity_millis: in
     return min(wanted, quota_millis + capacity_millis // 10)
 
 
-def divide(total: int, claims: Sequence[Claim], ceilings: Mapping[str, int]) -> dict[str, int]:
+def divide(
+    total: int, requests: Sequence[PodRequest], ceilings: Mapping[str, int]
+) -> dict[str, int]:
     """By request, where none counts as one CPU. What a pod's own limit leaves goes to the rest."""
-    weights = {each.uid: each.cpu_millis or 1000 for each in claims}
+    weights = {each.uid: each.cpu_millis or 1000 for each in requests}
     shares, left = {}, sum(weights.values())
     for uid in sorted(weights, key=lambda uid: ceilings.get(uid, math.inf) / weights[uid]):
         fair = max(LEAST_POD_MILLIS, total * weights[uid] // left)
@@ -86,21 +88,23 @@ def _acceptable(quota_millis: int, pod: Pod, cgroup_version: int) -> int:
 
 
 def pod_limits(
-    pods: Sequence[tuple[Pod, Claim]], intent: Intent, total: int | None, cgroup_version: int
+    pods: Sequence[tuple[Pod, PodRequest]], intent: Intent, total: int | None, cgroup_version: int
 ) -> dict[str, dict[str, int]]:
     """By UID. `total` is the reclaimed class's quota, if it has one."""
-    limits = {claim.uid: own_limits(pod, intent, cgroup_version) for pod, claim in pods}
+    limits = {request.uid: own_limits(pod, intent, cgroup_version) for pod, request in pods}
     if total is not None:
-        pods = [(pod, claim) for pod, claim in pods if claim.pod_class == RECLAIMED]
+        pods = [(pod, request) for pod, request in pods if request.pod_class == RECLAIMED]
         ceilings = {
-            claim.uid: ceiling
-            for pod, claim in pods
-            for ceiling in [limits[claim.uid].get(layout.QUOTA) or pod.limits.get("cpu")]
+            request.uid: ceiling
+            for pod, request in pods
+            for ceiling in [limits[request.uid].get(layout.QUOTA) or pod.limits.get("cpu")]
             if ceiling
         }
-        shares = divide(total, [claim for _, claim in pods], ceilings)
-        for pod, claim in pods:
-            limits[claim.uid][layout.QUOTA] = _acceptable(shares[claim.uid], pod, cgroup_version)
+        shares = divide(total, [request for _, request in pods], ceilings)
+        for pod, request in pods:
+            limits[request.uid][layout.QUOTA] = _acceptable(
+                shares[request.uid], pod, cgroup_version
+            )
     return limits
 
 

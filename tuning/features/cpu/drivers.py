@@ -111,6 +111,6 @@ class CgroupDriver:
             if self._weight(cgroup, each, disk) != (value or DEFAULT_WEIGHT):
                 number = cgroupfs.disk_number(self._machine, disk)
                 with contextlib.suppress(*(() if value else (FileNotFoundError,))):
-                    self._machine.poke(
+                    self._machine.write_kernel(
                         self._weight_file(cgroup, each), f"{number} {value or DEFAULT_WEIGHT}"
                     )

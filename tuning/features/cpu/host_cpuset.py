@@ -50,4 +50,6 @@ class HostCpuset:
                 return
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
-                    self._machine.poke(f"{self._cgroups.path(destination)}/cgroup.procs", pid)
+                    self._machine.write_kernel(
+                        f"{self._cgroups.path(destination)}/cgroup.procs", pid
+                    )

@@ -61,15 +61,15 @@ class KernelDriver:
         if target == knobs.IRQS:
             irqs.write_reach(machine, value)
         elif target in _MASKS:
-            machine.poke(_MASKS[target], format_mask(parse_list(value)))
+            machine.write_kernel(_MASKS[target], format_mask(parse_list(value)))
         elif target == knobs.TRANSPARENT_HUGE_PAGES:
-            machine.poke(_THP, value)
+            machine.write_kernel(_THP, value)
         elif target in _PER_CPU:
             self._write_by_cpu(target, knobs.parse_by_cpu(value))
         elif target.name == knobs.SYSCTL:
             # The kernel refuses this zero, and gives it when the partner is written, next.
             if not (value == "0" and target.attribute in dict(PAIRS)):
-                machine.poke(_sysctl_path(target.attribute), value)
+                machine.write_kernel(_sysctl_path(target.attribute), value)
         elif target.name.startswith(knobs.MEMORY_DAEMONS):
             self._daemons.write(target.name, value)
         else:
@@ -96,7 +96,7 @@ class KernelDriver:
             if value != found:
                 if target == knobs.IDLE_LATENCY:
                     value = spellings.get(value, value.removesuffix("us"))
-                self._machine.poke(f"{CPU_HOME}/cpu{cpu}/{_PER_CPU[target]}", value)
+                self._machine.write_kernel(f"{CPU_HOME}/cpu{cpu}/{_PER_CPU[target]}", value)
 
     def _huge_pages(self, target: Target) -> str | None:
         """Pages that are given up while in use stay as surplus, until they are free."""
@@ -111,12 +111,12 @@ class KernelDriver:
         if parts is None:
             raise HostError(f"{target} is no knob that nodetune knows")
         for _ in range(_HUGE_PAGE_ATTEMPTS):
-            machine.poke(f"{_pool(target)}/nr_hugepages", count)
+            machine.write_kernel(f"{_pool(target)}/nr_hugepages", count)
             granted = self._huge_pages(target)
             if granted == count:
                 return
             with contextlib.suppress(OSError):  # a kernel may be built without it
-                machine.poke(f"{NODE_HOME}/{target.name}/compact", "1")
+                machine.write_kernel(f"{NODE_HOME}/{target.name}/compact", "1")
             machine.sleep(1)
         raise HostError(
             f"NUMA node {parts[0]} needs {count} huge pages of {exact_bytes(parts[1])}, and the "

@@ -69,10 +69,10 @@ def write_reach(machine: Machine, value: str) -> None:
 
 def _move(machine: Machine, irq: str, cpus: IdSet) -> None:
     if irq == _DEFAULT:
-        machine.poke(f"{_HOME}/{_DEFAULT}", format_mask(cpus))
+        machine.write_kernel(f"{_HOME}/{_DEFAULT}", format_mask(cpus))
         return
     try:
-        machine.poke(_file(irq), format_list(cpus))
+        machine.write_kernel(_file(irq), format_list(cpus))
     except OSError:
         if machine.exists(_file(irq)):  # or its device has just gone
             raise

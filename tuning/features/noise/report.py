@@ -48,7 +48,7 @@ class NoiseReport:
     noise: Noise
     runners: tuple[Runner, ...]  # by role, and the busiest first
     # Nobody owns these CPUs and no process was caught there, yet they spent time in user space.
-    haunted: IdSet
+    unexplained: IdSet
 
     @property
     def interrupts(self) -> list[Source]:
@@ -83,7 +83,9 @@ class NoiseReport:
         foreign = [each.task for each in self.runners if each.role is Role.FOREIGN]
         found = [f"{each.name}[{each.pid}]" for each in foreign[:_EXAMPLES]]
         found += [f"{len(foreign) - _EXAMPLES} more"] if len(foreign) > _EXAMPLES else []
-        found += [f"short-lived ones on {format_list(self.haunted)}"] if self.haunted else []
+        found += (
+            [f"short-lived ones on {format_list(self.unexplained)}"] if self.unexplained else []
+        )
         if not found:
             return Check(CHECK, Status.OK, "none", "none", decisive=False)
         advice = (
@@ -100,7 +102,7 @@ def noise_report(noise: Noise, *lives: Live) -> NoiseReport:
     for live in lives:
         for uid, cpus in _pinned(live):
             owned[uid] = owned.get(uid, EMPTY) | cpus
-        names.update({each.claim.uid: each.claim.name for each in live.checkpoint.placements})
+        names.update({each.request.uid: each.request.name for each in live.checkpoint.placements})
         names.update({pod.cgroup_uid: str(pod) for pod in live.pods or ()})
     runners = [
         Runner(part, role, names.get(task.pod_uid, task.pod_uid))
@@ -109,8 +111,8 @@ def noise_report(noise: Noise, *lives: Live) -> NoiseReport:
     ]
     runners.sort(key=lambda each: (list(Role).index(each.role), -each.nanos, each.task.pid))
     explained = union(owned.values()).union(*(t.nanos for t in noise.tasks if not t.is_kernel))
-    haunted = frozenset(cpu for cpu, nanos in noise.user_nanos.items() if nanos) - explained
-    return NoiseReport(noise, tuple(runners), haunted)
+    unexplained = frozenset(cpu for cpu, nanos in noise.user_nanos.items() if nanos) - explained
+    return NoiseReport(noise, tuple(runners), unexplained)
 
 
 def _pinned(live: Live) -> Iterator[tuple[str, IdSet]]:

@@ -37,9 +37,9 @@ def pool_requests(desired: Desired, placements: Sequence[Placement]) -> dict[str
     is_elastic = desired.intent and desired.intent.colocation.is_on
     for placement in placements:
         if placement.home in requests and not (
-            is_elastic and placement.claim.pod_class == RECLAIMED
+            is_elastic and placement.request.pod_class == RECLAIMED
         ):
-            requests[placement.home] += placement.claim.cpu_millis
+            requests[placement.home] += placement.request.cpu_millis
     return requests
 
 
@@ -60,7 +60,7 @@ def pool_loads(desired: Desired, snapshot: Snapshot, live: Live | None) -> list[
     config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
     is_known = live is not None and live.pods is not None
     placements = planned_placements(desired, snapshot, live) if live else []
-    elsewhere = {each.claim.uid for each in placements if each.home != SHARED}
+    elsewhere = {each.request.uid for each in placements if each.home != SHARED}
     spoken_for = sum(
         pod.cpu_millis for pod in (live and live.pods) or () if pod.cgroup_uid in elsewhere
     )

@@ -76,32 +76,32 @@ def with_pod_changes(
 
 def _moves(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
     """Pods that stay on their birth pool move with it, and need no line of their own."""
-    placed = {each.claim.uid for each in live.checkpoint.placements if not each.is_default}
+    placed = {each.request.uid for each in live.checkpoint.placements if not each.is_default}
     for placement in placements if desired.pod_scheme else ():
-        claim, cgroup = placement.claim, live.cgroups.get(placement.claim.uid)
-        if cgroup and (claim.uid in placed or not placement.is_default):
+        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        if cgroup and (request.uid in placed or not placement.is_default):
             for attribute, wanted, found in differences(placement, cgroup, live):
                 yield Change(
-                    pod_target(claim.name, attribute),
+                    pod_target(request.name, attribute),
                     found,
                     wanted,
                     Impact.LIVE,
-                    f"{placement.home}: {claim.rule}",
+                    f"{placement.home}: {request.rule}",
                 )
 
 
 def _losses(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
-    future = {each.claim.uid: each for each in placements}
+    future = {each.request.uid: each for each in placements}
     for held in live.checkpoint.placements:
-        after = future.get(held.claim.uid)
+        after = future.get(held.request.uid)
         keeps = after is not None and after.is_dedicated and held.cpus <= after.cpus
-        if held.is_dedicated and held.claim.uid in live.cgroups and not keeps:
+        if held.is_dedicated and held.request.uid in live.cgroups and not keeps:
             yield Change(
-                pod_target(held.claim.name, layout.CPUS),
+                pod_target(held.request.name, layout.CPUS),
                 format_list(held.cpus),
                 format_list(after.cpus) if after and desired.pod_scheme else None,
                 Impact.DRAIN,
-                f"the dedicated pod {held.claim.name} would lose CPUs {format_list(held.cpus)}",
+                f"the dedicated pod {held.request.name} would lose CPUs {format_list(held.cpus)}",
             )
 
 
@@ -124,7 +124,7 @@ def _overflows(
     after, before = desired.allocation, current.allocation
     if not (after and desired.pod_scheme and (live.cgroups or live.pods)):
         return
-    known = {each.claim.uid for each in placements}
+    known = {each.request.uid for each in placements}
     is_blind = live.pods is None and bool(live.cgroups.keys() - known)
     requested_before = capacity.pool_requests(current, planned_placements(current, snapshot, live))
     for pool, requested in capacity.pool_requests(desired, placements).items():
@@ -136,7 +136,7 @@ def _overflows(
             for why in capacity.oversold(desired, placements, pool):
                 yield layout.CPUS, pool, why
     if (before.mems[SHARED] if before else topology.memory_nodes) - after.mems[SHARED]:
-        dedicated = {each.claim.uid for each in placements if each.is_dedicated}
+        dedicated = {each.request.uid for each in placements if each.is_dedicated}
         others = [pod for pod in live.pods or () if pod.cgroup_uid not in dedicated]
         why = capacity.why_memory_overflows(desired, topology, others)
         if live.pods is None:

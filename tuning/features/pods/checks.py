@@ -29,7 +29,7 @@ def _check(target: object, holds: bool, wanted: str, found: str, advice: str) ->
 
 def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
     placements = planned_placements(desired, snapshot, live)
-    known = {each.claim.uid for each in placements}
+    known = {each.request.uid for each in placements}
     if desired.allocation and live.pods is None and live.cgroups.keys() - known:
         advice = f"The pods could not be read: {live.pods_error}"
         yield Check("pods", Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
@@ -40,11 +40,11 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
         yield from _kubelets_assignments(live.cpu_state, live) if live.cpu_state else ()
         return
     for placement in placements:
-        claim, cgroup = placement.claim, live.cgroups.get(placement.claim.uid)
+        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
         if placement.problem:
-            wanted = "a valid marking" if claim.fault else "CPUs of its own"
+            wanted = "a valid marking" if request.fault else "CPUs of its own"
             yield _check(
-                pod_target(claim.name, "placement"),
+                pod_target(request.name, "placement"),
                 False,
                 wanted,
                 placement.home,
@@ -53,10 +53,10 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
         if cgroup and desired.pod_scheme:
             faults = list(differences(placement, cgroup, live))
             for attribute, wanted, found in faults:
-                yield _check(pod_target(claim.name, attribute), False, wanted, found, advice)
+                yield _check(pod_target(request.name, attribute), False, wanted, found, advice)
             if not faults:
                 cpus = format_list(placement.cpus)
-                yield _check(pod_target(claim.name), True, cpus, cpus, "")
+                yield _check(pod_target(request.name), True, cpus, cpus, "")
             if placement.is_dedicated:
                 yield _exclusivity(placement, placements, live, advice)
 
@@ -64,7 +64,9 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
 def _limit_checks(
     desired: Desired, snapshot: Snapshot, live: Live, placements: list[Placement], advice: str
 ) -> Iterator[Check]:
-    classes = {each.claim.uid: each.claim.pod_class for each in placements if not each.is_dedicated}
+    classes = {
+        each.request.uid: each.request.pod_class for each in placements if not each.is_dedicated
+    }
     intent = desired.intent
     for pod in live.pods or ():
         cgroup = live.cgroups.get(pod.cgroup_uid)
@@ -89,11 +91,11 @@ def _limit_checks(
 
 
 def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice: str) -> Check:
-    names = {each.claim.uid: each.claim.name for each in placements}
+    names = {each.request.uid: each.request.name for each in placements}
     others = [
         names.get(uid, f"pod {uid}")
         for uid, cgroup in live.cgroups.items()
-        if uid != own.claim.uid and any(each.cpus & own.cpus for each in cgroup.readings)
+        if uid != own.request.uid and any(each.cpus & own.cpus for each in cgroup.readings)
     ]
     others += [
         name
@@ -102,7 +104,7 @@ def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice
         for name in each.examples
     ]
     return _check(
-        pod_target(own.claim.name, "others on its CPUs"),
+        pod_target(own.request.name, "others on its CPUs"),
         not others,
         "none",
         ", ".join(others) or "none",

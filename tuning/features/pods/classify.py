@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tuning.features.pods import qos_defaults as defaults
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, Intent
-from tuning.model.kube.placement import Claim
+from tuning.model.kube.placement import PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.sections.qos import (
     CPU_PARTITION,
@@ -29,9 +29,9 @@ class _RefusedError(Exception):
     pass
 
 
-def classify(pod: Pod, intent: Intent) -> Claim:
+def classify(pod: Pod, intent: Intent) -> PodRequest:
     millis, memory = _requests(pod, intent.qos)
-    claim = Claim(
+    request = PodRequest(
         pod.cgroup_uid,
         str(pod),
         pod.qos,
@@ -44,9 +44,9 @@ def classify(pod: Pod, intent: Intent) -> Claim:
         huge_pages=pod.huge_pages,
     )
     try:
-        return _classified(claim, pod, intent)
+        return _classified(request, pod, intent)
     except _RefusedError as refusal:
-        return replace(claim, rule="its marking is refused", fault=str(refusal))
+        return replace(request, rule="its marking is refused", fault=str(refusal))
 
 
 def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
     )
 
 
-def _classified(claim: Claim, pod: Pod, intent: Intent) -> Claim:
+def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
     qos = intent.qos
     rule, reason = _first_match(pod, qos)
     traits = _traits(pod, qos)
@@ -94,7 +94,7 @@ def _classified(claim: Claim, pod: Pod, intent: Intent) -> Claim:
         )
     of_runtime = traits.get(NO_LOAD_BALANCING) if pod_class == DEDICATED else None
     return replace(
-        claim,
+        request,
         pod_class=pod_class,
         rule=reason,
         pool=pool,

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from tuning.features.cpu import picking
 from tuning.model.idset import EMPTY, IdSet, format_list, union
-from tuning.model.kube.placement import Claim, Placement
+from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.quantity import counted, rough_bytes
 from tuning.model.topology import NumaNode, Topology
 
@@ -20,7 +20,7 @@ class NoRoomError(Exception):
 
 
 @dataclass
-class Board:
+class IsolatedSet:
     """The isolated set, part-way through one placement."""
 
     topology: Topology
@@ -34,80 +34,80 @@ class Board:
     def nodes_of(self, cpus: IdSet) -> list[NumaNode]:
         return [node for node in self.topology.cpu_nodes if node.cpus & cpus]
 
-    def binds(self, claim: Claim) -> bool:
-        return claim.numa_binding or self.topology_policy in ("restricted", "single-numa-node")
+    def binds(self, request: PodRequest) -> bool:
+        return request.numa_binding or self.topology_policy in ("restricted", "single-numa-node")
 
 
 class ResourcePolicy(Protocol):
-    def refine(self, proposals: Sequence[Placement], board: Board) -> list[Placement]:
+    def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
         """The proposals with this resource settled, best first. Raises NoRoomError for none."""
 
-    def commit(self, placement: Placement, board: Board) -> None:
-        """Take the chosen placement's share off the board."""
+    def commit(self, placement: Placement, room: IsolatedSet) -> None:
+        """Take the chosen placement's share out of the set."""
 
 
 class CpuPolicy:
     """Whole cores. A proposal arrives with the CPUs that its pod holds, and never loses them."""
 
-    def refine(self, proposals: Sequence[Placement], board: Board) -> list[Placement]:
+    def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
         refined = [
             replace(each, cpus=cpus)
             for each in proposals
-            for cpus in _cpu_choices(each.claim, each.cpus, board)
+            for cpus in _cpu_choices(each.request, each.cpus, room)
         ]
         if not refined:
-            raise NoRoomError(_cpu_arithmetic(proposals[0].claim, proposals[0].cpus, board))
+            raise NoRoomError(_cpu_arithmetic(proposals[0].request, proposals[0].cpus, room))
         return refined
 
-    def commit(self, placement: Placement, board: Board) -> None:
-        board.free -= placement.cpus
+    def commit(self, placement: Placement, room: IsolatedSet) -> None:
+        room.free -= placement.cpus
 
 
-def _needed(claim: Claim) -> int:
-    return max(1, math.ceil(claim.cpu_millis / 1000))
+def _needed(request: PodRequest) -> int:
+    return max(1, math.ceil(request.cpu_millis / 1000))
 
 
-def _cpu_choices(claim: Claim, held: IdSet, board: Board) -> Iterator[IdSet]:
-    if claim.numa_exclusive:
-        yield from (cpus for cpus in _whole_nodes(held, board) if len(cpus) >= _needed(claim))
+def _cpu_choices(request: PodRequest, held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
+    if request.numa_exclusive:
+        yield from (cpus for cpus in _whole_nodes(held, room) if len(cpus) >= _needed(request))
         return
-    home = board.nodes_of(held)
-    on_one_node = claim.numa_binding or board.topology_policy == "single-numa-node"
+    home = room.nodes_of(held)
+    on_one_node = request.numa_binding or room.topology_policy == "single-numa-node"
     if on_one_node and len(home) > 1:
         return
-    missing = _needed(claim) - len(held)
+    missing = _needed(request) - len(held)
     if missing <= 0:
         yield held
         return
-    cores = picking.free_units(board.topology, board.free, whole_cores=True)
-    if board.topology_policy != "none" or on_one_node:
+    cores = picking.free_units(room.topology, room.free, whole_cores=True)
+    if room.topology_policy != "none" or on_one_node:
         # The fullest node that fits comes first, which keeps whole nodes free for those who ask.
         for node in home or sorted(
-            board.nodes_of(board.free), key=lambda node: len(node.cpus & board.free)
+            room.nodes_of(room.free), key=lambda node: len(node.cpus & room.free)
         ):
             with contextlib.suppress(picking.NotEnoughCpusError):
                 yield held | picking.take_compact(
-                    board.topology, [c for c in cores if c <= node.cpus], missing
+                    room.topology, [c for c in cores if c <= node.cpus], missing
                 )
     if not on_one_node:
         with contextlib.suppress(picking.NotEnoughCpusError):
-            if board.topology_policy == "none":
+            if room.topology_policy == "none":
                 yield held | picking.take_in_order(cores, missing)
                 return
-            cpus = held | picking.take_compact(board.topology, cores, missing)
-            if board.topology_policy != "restricted" or len(board.nodes_of(cpus)) <= _fewest_nodes(
-                claim, board
+            cpus = held | picking.take_compact(room.topology, cores, missing)
+            if room.topology_policy != "restricted" or len(room.nodes_of(cpus)) <= _fewest_nodes(
+                request, room
             ):
                 yield cpus
 
 
-def _whole_nodes(held: IdSet, board: Board) -> Iterator[IdSet]:
+def _whole_nodes(held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
     """Sets of wholly free nodes, the fewest nodes first."""
-    base = union(node.cpus for node in board.nodes_of(held))
-    if not base <= held | board.free:
+    base = union(node.cpus for node in room.nodes_of(held))
+    if not base <= held | room.free:
         return
     others = sorted(
-        (node.cpus for node in board.topology.cpu_nodes if node.cpus <= board.free - base), key=len
+        (node.cpus for node in room.topology.cpu_nodes if node.cpus <= room.free - base), key=len
     )
     if base:
         yield base
@@ -116,88 +116,88 @@ def _whole_nodes(held: IdSet, board: Board) -> Iterator[IdSet]:
         yield from (base | largest | last for last in others[: len(others) - count])
 
 
-def _fewest_nodes(claim: Claim, board: Board) -> int:
+def _fewest_nodes(request: PodRequest, room: IsolatedSet) -> int:
     """With the isolated set empty."""
     sizes = sorted(
-        (len(node.cpus & board.isolated) for node in board.topology.cpu_nodes), reverse=True
+        (len(node.cpus & room.isolated) for node in room.topology.cpu_nodes), reverse=True
     )
     return next(
-        (count for count in range(1, len(sizes)) if sum(sizes[:count]) >= _needed(claim)),
+        (count for count in range(1, len(sizes)) if sum(sizes[:count]) >= _needed(request)),
         len(sizes),
     )
 
 
-def _cpu_arithmetic(claim: Claim, held: IdSet, board: Board) -> str:
+def _cpu_arithmetic(request: PodRequest, held: IdSet, room: IsolatedSet) -> str:
     shape = ""
-    if claim.numa_exclusive:
+    if request.numa_exclusive:
         shape = " in whole NUMA nodes of its own"
-    elif claim.numa_binding or board.topology_policy == "single-numa-node":
+    elif request.numa_binding or room.topology_policy == "single-numa-node":
         shape = " on one NUMA node"
-    elif board.topology_policy == "restricted":
-        shape = f" on {counted(_fewest_nodes(claim, board), 'NUMA node')}"
-    asks = f"it needs {counted(_needed(claim), 'CPU')}{shape}" + (
+    elif room.topology_policy == "restricted":
+        shape = f" on {counted(_fewest_nodes(request, room), 'NUMA node')}"
+    asks = f"it needs {counted(_needed(request), 'CPU')}{shape}" + (
         f" and holds {len(held)}" if held else ""
     )
-    if not board.isolated:
+    if not room.isolated:
         return f"{asks}, and this node's profile isolates none"
-    taken = len(board.isolated) - len(board.free) - len(board.not_yet_left)
+    taken = len(room.isolated) - len(room.free) - len(room.not_yet_left)
     leaving = (
-        f" − {len(board.not_yet_left)} that another pod has yet to leave"
-        if board.not_yet_left
+        f" − {len(room.not_yet_left)} that another pod has yet to leave"
+        if room.not_yet_left
         else ""
     )
-    whole_cores = union(picking.free_units(board.topology, board.free, whole_cores=True))
+    whole_cores = union(picking.free_units(room.topology, room.free, whole_cores=True))
     by_node = ", ".join(
         f"node {node.id}: {len(node.cpus & whole_cores)} of {len(node.cpus)}"
-        for node in board.nodes_of(board.isolated)
+        for node in room.nodes_of(room.isolated)
     )
     return (
-        f"{asks}; {len(board.isolated)} isolated − {taken} assigned{leaving} leaves "
-        f"{len(board.free)} (in whole cores, {by_node})"
+        f"{asks}; {len(room.isolated)} isolated − {taken} assigned{leaving} leaves "
+        f"{len(room.free)} (in whole cores, {by_node})"
     )
 
 
 class MemoryPolicy:
     """A bound pod gets its CPUs' own memory, or the nearest where they have none."""
 
-    def refine(self, proposals: Sequence[Placement], board: Board) -> list[Placement]:
-        claim = proposals[0].claim
-        if not board.binds(claim):
+    def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
+        request = proposals[0].request
+        if not room.binds(request):
             return list(proposals)
-        bound = [bind_memory(each, board) for each in proposals]
-        fitting = [each for each in bound if _room(each, board) >= claim.memory_bytes]
+        bound = [bind_memory(each, room) for each in proposals]
+        fitting = [each for each in bound if _room(each, room) >= request.memory_bytes]
         if not fitting:
-            best = max(bound, key=lambda each: _room(each, board))
+            best = max(bound, key=lambda each: _room(each, room))
             raise NoRoomError(
-                f"it needs {rough_bytes(claim.memory_bytes)} of memory beside its CPUs, and NUMA "
+                f"it needs {rough_bytes(request.memory_bytes)} of memory beside its CPUs, and NUMA "
                 "node "
                 f"{format_list(best.mems or ())} has "
-                f"{rough_bytes(max(0, int(_room(best, board))))} unclaimed"
+                f"{rough_bytes(max(0, int(_room(best, room))))} unclaimed"
             )
         return fitting
 
-    def commit(self, placement: Placement, board: Board) -> None:
-        if board.binds(placement.claim) and placement.mems:
-            share = placement.claim.memory_bytes // len(placement.mems)
+    def commit(self, placement: Placement, room: IsolatedSet) -> None:
+        if room.binds(placement.request) and placement.mems:
+            share = placement.request.memory_bytes // len(placement.mems)
             for id_ in placement.mems:
-                board.bound_memory[id_] = board.bound_memory.get(id_, 0) + share
+                room.bound_memory[id_] = room.bound_memory.get(id_, 0) + share
 
 
-def bind_memory(placement: Placement, board: Board) -> Placement:
-    if not board.binds(placement.claim):
+def bind_memory(placement: Placement, room: IsolatedSet) -> Placement:
+    if not room.binds(placement.request):
         return placement
     return replace(
         placement,
-        mems=frozenset(map(board.topology.nearest_memory, board.nodes_of(placement.cpus))),
+        mems=frozenset(map(room.topology.nearest_memory, room.nodes_of(placement.cpus))),
     )
 
 
-def _room(placement: Placement, board: Board) -> float:
+def _room(placement: Placement, room: IsolatedSet) -> float:
     return sum(
         (math.inf if node.memory_bytes is None else node.memory_bytes)
         - node.hugepage_bytes
-        - board.bound_memory.get(node.id, 0)
-        for node in board.topology.nodes
+        - room.bound_memory.get(node.id, 0)
+        for node in room.topology.nodes
         if node.id in (placement.mems or ())
     )
 
@@ -205,33 +205,33 @@ def _room(placement: Placement, board: Board) -> float:
 class HugePagePolicy:
     """The kernel gives a task the pages nearest its CPU. A bound pod can reach no others."""
 
-    def refine(self, proposals: Sequence[Placement], board: Board) -> list[Placement]:
-        claim = proposals[0].claim
-        near = [each for each in proposals if not _page_shortage(each, board)]
-        if not near and board.binds(claim):
-            raise NoRoomError(_page_shortage(proposals[0], board))
+    def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
+        request = proposals[0].request
+        near = [each for each in proposals if not _page_shortage(each, room)]
+        if not near and room.binds(request):
+            raise NoRoomError(_page_shortage(proposals[0], room))
         return near or list(proposals)
 
-    def commit(self, placement: Placement, board: Board) -> None:
-        for name, wanted in placement.claim.huge_pages.items():
-            for id_, free in _free_pages(name, placement, board).items():
+    def commit(self, placement: Placement, room: IsolatedSet) -> None:
+        for name, wanted in placement.request.huge_pages.items():
+            for id_, free in _free_pages(name, placement, room).items():
                 share = min(wanted, free)
-                board.taken_pages[id_, name] = board.taken_pages.get((id_, name), 0) + share
+                room.taken_pages[id_, name] = room.taken_pages.get((id_, name), 0) + share
                 wanted -= share
 
 
-def _free_pages(name: str, placement: Placement, board: Board) -> dict[int, int]:
-    homes = set(map(board.topology.nearest_memory, board.nodes_of(placement.cpus)))
+def _free_pages(name: str, placement: Placement, room: IsolatedSet) -> dict[int, int]:
+    homes = set(map(room.topology.nearest_memory, room.nodes_of(placement.cpus)))
     return {
-        node.id: node.hugepages.get(name, 0) - board.taken_pages.get((node.id, name), 0)
-        for node in board.topology.nodes
+        node.id: node.hugepages.get(name, 0) - room.taken_pages.get((node.id, name), 0)
+        for node in room.topology.nodes
         if node.id in homes
     }
 
 
-def _page_shortage(placement: Placement, board: Board) -> str:
-    for name, wanted in placement.claim.huge_pages.items():
-        free = _free_pages(name, placement, board)
+def _page_shortage(placement: Placement, room: IsolatedSet) -> str:
+    for name, wanted in placement.request.huge_pages.items():
+        free = _free_pages(name, placement, room)
         if wanted > sum(free.values()):
             return (
                 f"it needs {rough_bytes(wanted)} of {name} beside its CPUs, and NUMA node "

@@ -34,23 +34,25 @@ class _Case(NamedTuple):
 def _cases(
     desired: Desired, snapshot: Snapshot, live: Live, placements: Sequence[Placement]
 ) -> Iterator[_Case]:
-    ours = {each.claim.uid: each.claim for each in live.checkpoint.placements if each.is_partition}
+    ours = {
+        each.request.uid: each.request for each in live.checkpoint.placements if each.is_partition
+    }
     for placement in placements:
-        claim, cgroup = placement.claim, live.cgroups.get(placement.claim.uid)
-        if not claim.cpu_partition:
+        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        if not request.cpu_partition:
             continue
         found = (cgroup.partition if cgroup else None) or MEMBER
         obstacle = why_ineligible(placement, desired.kubelet_pins_pods)
         if not obstacle:
-            ours.pop(claim.uid, None)
+            ours.pop(request.uid, None)
             if cgroup and cgroup.partition is None:
                 obstacle = why_unsupported(snapshot.system.cgroup_version)
         if obstacle or cgroup:
-            yield _Case(claim.name, ISOLATING, found, obstacle)
-    for uid, claim in ours.items():
+            yield _Case(request.name, ISOLATING, found, obstacle)
+    for uid, request in ours.items():
         state = live.cgroups[uid].partition if uid in live.cgroups else None
         if state and state != MEMBER:
-            yield _Case(claim.name, MEMBER, state)
+            yield _Case(request.name, MEMBER, state)
 
 
 def partition_changes(

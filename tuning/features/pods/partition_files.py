@@ -20,7 +20,7 @@ from tuning.model.kube.pod_scheme import PodScheme
 _LONGEST_WAIT = 300  # seconds, between tries at a partition that the kernel refuses
 
 
-class PartitionKeeper:
+class PartitionWriter:
     """`wanted` holds CPUs by the pod's cgroup. `spare` gives the CPUs that can be stand-ins."""
 
     def __init__(
@@ -102,7 +102,7 @@ class _Files:
         path = f"{self._cgroups.path(cgroup)}/{name}"
         try:
             if self._read(cgroup, name) != value:
-                self._machine.poke(path, value)
+                self._machine.write_kernel(path, value)
         except OSError:
             if self._machine.exists(path):  # a pod may end at any moment
                 raise
@@ -125,7 +125,7 @@ class _Files:
             self.set_exclusive(cgroup, cpus)
             # This one write needs CAP_SYS_ADMIN, which is too much for the agent to hold.
             path = f"{self._cgroups.path(cgroup)}/{PARTITION}"
-            systemd.poke_unconfined(self._machine, path, ISOLATING)
+            systemd.write_unconfined(self._machine, path, ISOLATING)
         except (OSError, HostError) as error:
             return describe(error) if self._cgroups.exists(cgroup) else ""
         if self.holds(cgroup, cpus) or not self._cgroups.exists(cgroup):

@@ -1,4 +1,4 @@
-"""Placement: a plan, pods' claims and earlier assignments in, each pod's CPUs and memory out."""
+"""Placement: a plan, pods' requests and earlier assignments in, each pod's CPUs and memory out."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from tuning.features.colocation.suppress import reclaimed_cpus
 from tuning.features.pods.classify import classify
-from tuning.features.pods.dedication import POLICIES, Board, NoRoomError, bind_memory
+from tuning.features.pods.dedication import POLICIES, IsolatedSet, NoRoomError, bind_memory
 from tuning.model.allocation import Allocation
 from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED, SYSTEM, Intent
-from tuning.model.kube.placement import Checkpoint, Claim, Placement
+from tuning.model.kube.placement import Checkpoint, Placement, PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
@@ -32,36 +32,36 @@ def memory_of(name: str, intent: Intent, allocation: Allocation) -> IdSet | None
     return allocation.mems[name] if intent.isolated and intent.isolated.exclusive_memory else None
 
 
-def current_claims(
+def current_requests(
     intent: Intent, pods: Iterable[Pod] | None, checkpoint: Checkpoint, running: Collection[str]
-) -> list[Claim]:
-    """With the API away, `pods` is None and the old claims stand. A pod that has left the API
-    keeps its claim for as long as it is among `running`."""
-    claims = {
-        each.claim.uid: each.claim
+) -> list[PodRequest]:
+    """With the API away, `pods` is None and the old requests stand. A pod that has left the API
+    keeps its request for as long as it is among `running`."""
+    requests = {
+        each.request.uid: each.request
         for each in checkpoint.placements
-        if pods is None or each.claim.uid in running
+        if pods is None or each.request.uid in running
     }
     # The oldest wins, so that a forged mirror cannot speak for a static pod.
     newest_first = sorted(pods or (), key=lambda pod: pod.created, reverse=True)
-    claims.update((pod.cgroup_uid, classify(pod, intent)) for pod in newest_first)
-    return list(claims.values())
+    requests.update((pod.cgroup_uid, classify(pod, intent)) for pod in newest_first)
+    return list(requests.values())
 
 
 def place(
     intent: Intent,
     allocation: Allocation,
     topology: Topology,
-    claims: Sequence[Claim],
+    requests: Sequence[PodRequest],
     earlier: Mapping[str, IdSet],
     occupied: IdSet = EMPTY,
 ) -> list[Placement]:
     """`occupied` holds CPUs that pods with no assignment still run on; nobody is given those."""
-    placements = _place_in_turn(intent, allocation, topology, claims, earlier, occupied)
+    placements = _place_in_turn(intent, allocation, topology, requests, earlier, occupied)
     assigned = Checkpoint(placements=tuple(placements)).assignments
     if assigned != earlier and any(each.problem for each in placements):
         # A refusal's arithmetic must count the pods that were placed after it.
-        return _place_in_turn(intent, allocation, topology, claims, assigned, occupied)
+        return _place_in_turn(intent, allocation, topology, requests, assigned, occupied)
     return placements
 
 
@@ -69,70 +69,75 @@ def _place_in_turn(
     intent: Intent,
     allocation: Allocation,
     topology: Topology,
-    claims: Sequence[Claim],
+    requests: Sequence[PodRequest],
     earlier: Mapping[str, IdSet],
     occupied: IdSet,
 ) -> list[Placement]:
     isolated = allocation.cpus[ISOLATED]
-    queue = sorted(claims, key=lambda claim: (claim.created, claim.name, claim.uid))
+    queue = sorted(requests, key=lambda request: (request.created, request.name, request.uid))
     held = _still_held(queue, earlier, isolated)
     unassigned = isolated - union(held.values())
-    board = Board(
+    room = IsolatedSet(
         topology, isolated, intent.qos.topology_policy, unassigned - occupied, unassigned & occupied
     )
     placements = {}
-    for claim in sorted(queue, key=lambda claim: claim.uid not in held):
-        if claim.pod_class != DEDICATED:
-            placements[claim.uid] = _in_pool(claim, intent, allocation, topology, claim.fault)
+    for request in sorted(queue, key=lambda request: request.uid not in held):
+        if request.pod_class != DEDICATED:
+            placements[request.uid] = _in_pool(request, intent, allocation, topology, request.fault)
             continue
         start = Placement(
-            claim, DEDICATED, held.get(claim.uid, EMPTY), memory_of(ISOLATED, intent, allocation)
+            request,
+            DEDICATED,
+            held.get(request.uid, EMPTY),
+            memory_of(ISOLATED, intent, allocation),
         )
         try:
-            placement = _dedicate(start, board)
+            placement = _dedicate(start, room)
         except NoRoomError as shortage:
             if not start.cpus:
-                placements[claim.uid] = _in_pool(claim, intent, allocation, topology, str(shortage))
+                placements[request.uid] = _in_pool(
+                    request, intent, allocation, topology, str(shortage)
+                )
                 continue
-            placement = replace(bind_memory(start, board), problem=str(shortage))
+            placement = replace(bind_memory(start, room), problem=str(shortage))
         for policy in POLICIES:
-            policy.commit(placement, board)
-        placements[claim.uid] = placement
-    return [placements[claim.uid] for claim in queue]
+            policy.commit(placement, room)
+        placements[request.uid] = placement
+    return [placements[request.uid] for request in queue]
 
 
 def _still_held(
-    queue: Sequence[Claim], earlier: Mapping[str, IdSet], isolated: IdSet
+    queue: Sequence[PodRequest], earlier: Mapping[str, IdSet], isolated: IdSet
 ) -> dict[str, IdSet]:
     held, left = {}, isolated
-    for claim in queue:
-        cpus = earlier.get(claim.uid)
-        if cpus and claim.pod_class == DEDICATED and cpus <= left:
-            held[claim.uid], left = cpus, left - cpus
+    for request in queue:
+        cpus = earlier.get(request.uid)
+        if cpus and request.pod_class == DEDICATED and cpus <= left:
+            held[request.uid], left = cpus, left - cpus
     return held
 
 
-def _dedicate(start: Placement, board: Board) -> Placement:
+def _dedicate(start: Placement, room: IsolatedSet) -> Placement:
     proposals = [start]
     for policy in POLICIES:
-        proposals = policy.refine(proposals, board)
+        proposals = policy.refine(proposals, room)
     return proposals[0]
 
 
 def _in_pool(
-    claim: Claim, intent: Intent, allocation: Allocation, topology: Topology, problem: str
+    request: PodRequest, intent: Intent, allocation: Allocation, topology: Topology, problem: str
 ) -> Placement:
     cpus = allocation.cpus
-    if claim.pod_class == SYSTEM:
+    if request.pod_class == SYSTEM:
         home, allowed = SYSTEM, cpus[RESERVED] | cpus[SHARED]
     else:
-        wanted = claim.pool or claim.pod_class
+        wanted = request.pool or request.pod_class
         home = wanted if cpus.get(wanted) else SHARED
         allowed = cpus[home]
     suppression, lendable = intent.colocation.suppression, EMPTY
-    if suppression and claim.pod_class == RECLAIMED:
+    if suppression and request.pod_class == RECLAIMED:
         allowed, lendable = reclaimed_cpus(suppression, allocation, topology)
-    is_default = not lendable and allowed == birth_cpus(claim.qos, intent, allocation)
+    is_default = not lendable and allowed == birth_cpus(request.qos, intent, allocation)
     return Placement(
-        claim, home, allowed, memory_of(SHARED, intent, allocation), is_default, problem, lendable
+        request, home, allowed, memory_of(SHARED, intent, allocation), is_default, problem, lendable
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tuning.features.cpu.reservation import in_force
-from tuning.features.pods.place import current_claims, place
+from tuning.features.pods.place import current_requests, place
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list
 from tuning.model.intent import RECLAIMED, SHARED
@@ -22,17 +22,17 @@ def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list
     desired, _ = in_force(desired, snapshot.reservation, snapshot.topology)
     if not (desired.intent and desired.allocation):
         return []
-    claims = current_claims(desired.intent, live.listed_pods, live.checkpoint, live.cgroups)
+    requests = current_requests(desired.intent, live.listed_pods, live.checkpoint, live.cgroups)
     if desired.kubelet_pins_pods:
         rule = "kubelet's static policy"
-        claims = [
+        requests = [
             each
             if each.pod_class == RECLAIMED and desired.intent.colocation.is_on
             else replace(each, pod_class=SHARED, pool=None, rule=rule, fault="")
-            for each in claims
+            for each in requests
         ]
     return place(
-        desired.intent, desired.allocation, snapshot.topology, claims, live.checkpoint.assignments
+        desired.intent, desired.allocation, snapshot.topology, requests, live.checkpoint.assignments
     )
 
 
@@ -45,7 +45,7 @@ def group_values(
     scheme: PodScheme, cgroups: Mapping[str, PodCgroup], checkpoint: Checkpoint
 ) -> dict[str, str]:
     """The effect of the birth pools: what pods have that were not placed one by one."""
-    placed = {each.claim.uid for each in checkpoint.placements if not each.is_default}
+    placed = {each.request.uid for each in checkpoint.placements if not each.is_default}
     values = {}
     for group in (scheme.pods, scheme.best_effort_pods):
         readings = [

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from tuning.features.pods.partitions import spare_cpus, why_unsupported
-from tuning.features.pods.place import birth_cpus, birth_pool, current_claims, memory_of, place
+from tuning.features.pods.place import birth_cpus, birth_pool, current_requests, memory_of, place
 from tuning.host import store
 from tuning.host.cgroups.cpusets import Sets, Wanted, Writes
 from tuning.host.cgroups.reconciler import PodCgroups
@@ -26,10 +26,10 @@ from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
 
 if TYPE_CHECKING:
-    from tuning.features.pods.partition_files import PartitionKeeper
+    from tuning.features.pods.partition_files import PartitionWriter
 
 
-class PodKeeper:
+class PodPlacer:
     def __init__(
         self,
         machine: Machine,
@@ -59,7 +59,7 @@ class PodKeeper:
         self._prepared: set[str] = set()
         self._loan = EMPTY
         self._asking: list[Placement] = []  # the pods that are to be partitions
-        self._partitions: PartitionKeeper | None = None
+        self._partitions: PartitionWriter | None = None
         self._has_partitions = machine.exists(store.PARTITIONS)
         self.no_partition: dict[str, str] = {}  # why a dedicated pod lacks the one it asks, by UID
         self.partition_faults: list[str] = []  # where that is not for lack of the feature
@@ -73,9 +73,9 @@ class PodKeeper:
         """Where a new cgroup needs attention before the next period."""
         cgroups = ["", *map(cgroup_of, self._scheme.parents.values())]
         cgroups += [
-            self._wanted[each.claim.uid].cgroup
+            self._wanted[each.request.uid].cgroup
             for each in self.placements
-            if each.claim.uid in self._wanted
+            if each.request.uid in self._wanted
             and (each.is_dedicated or not self._tree.through_systemd)
         ]
         return [self._cgroups.path(cgroup) for cgroup in cgroups]
@@ -88,8 +88,8 @@ class PodKeeper:
 
     def _want(self, placements: Sequence[Placement]) -> None:
         for each in placements:
-            self._wanted[each.claim.uid] = Wanted(
-                cgroup_of(self._scheme.pod(each.claim.uid, each.claim.qos)),
+            self._wanted[each.request.uid] = Wanted(
+                cgroup_of(self._scheme.pod(each.request.uid, each.request.qos)),
                 self._sets(each.cpus | (self._loan & each.may_borrow), each.mems),
                 each.is_default,
             )
@@ -121,13 +121,13 @@ class PodKeeper:
         if new:
             found = self._cgroups.pods(self._scheme)
         existing = {
-            uid: self._wanted.get(uid) or self._unclaimed(each, spared.get(uid))
+            uid: self._wanted.get(uid) or self._unlisted(each, spared.get(uid))
             for uid, each in found.items()
         }
         dedicated = {
-            each.claim.uid
+            each.request.uid
             for each in self.placements
-            if each.is_dedicated and each.claim.uid in found
+            if each.is_dedicated and each.request.uid in found
         }
         writer.enforce(
             dict(sorted(existing.items(), key=lambda item: item[0] in dedicated)), self._births
@@ -136,20 +136,20 @@ class PodKeeper:
         self._hold_partitions(found, writes)
         return occupied
 
-    def _partition_keeper(self) -> PartitionKeeper:
+    def _partition_writer(self) -> PartitionWriter:
         if self._partitions is None:
             from tuning.features.pods import partition_files as partitions
 
-            self._partitions = partitions.PartitionKeeper(
+            self._partitions = partitions.PartitionWriter(
                 self._machine, self._scheme, lambda: spare_cpus(self._allocation, self.placements)
             )
         return self._partitions
 
     def _wanted_partitions(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
         return {
-            found[each.claim.uid].cgroup: each.cpus
+            found[each.request.uid].cgroup: each.cpus
             for each in self._asking
-            if each.claim.uid in found
+            if each.request.uid in found
         }
 
     def _release_partitions(self, found: dict[str, PodPlace], writes: Writes) -> IdSet:
@@ -158,26 +158,26 @@ class PodKeeper:
             return EMPTY
         if self._checkpoint is None:  # no way to tell who asks: leave them be
             return store.load_partitions(self._machine).cpus
-        keeper = self._partition_keeper()
+        keeper = self._partition_writer()
         keeper.release(self._wanted_partitions(found), writes)
         self._has_partitions = bool(keeper.held.parents)
         return keeper.held.cpus
 
     def _hold_partitions(self, found: dict[str, PodPlace], writes: Writes) -> None:
         self.no_partition, self.partition_faults = {}, []
-        running = [each.claim for each in self._asking if each.claim.uid in found]
+        running = [each.request for each in self._asking if each.request.uid in found]
         if running and not self._cgroups.has_partitions(cgroup_of(self._scheme.root)):
             why = why_unsupported(self._cgroups.version)
-            self.no_partition = {claim.uid: why for claim in running}
+            self.no_partition = {request.uid: why for request in running}
         elif running:
-            keeper, self._has_partitions = self._partition_keeper(), True
+            keeper, self._has_partitions = self._partition_writer(), True
             keeper.hold(self._wanted_partitions(found), writes)
-            for claim in running:
-                if why := keeper.refusals.get(found[claim.uid].cgroup, ""):
-                    self.no_partition[claim.uid] = why
-                    self.partition_faults.append(f"{claim.name} has no CPU partition: {why}")
+            for request in running:
+                if why := keeper.refusals.get(found[request.uid].cgroup, ""):
+                    self.no_partition[request.uid] = why
+                    self.partition_faults.append(f"{request.name} has no CPU partition: {why}")
 
-    def _unclaimed(self, pod: PodPlace, spared: IdSet | None) -> Wanted:
+    def _unlisted(self, pod: PodPlace, spared: IdSet | None) -> Wanted:
         if spared:
             return Wanted(
                 pod.cgroup,
@@ -223,33 +223,33 @@ class PodKeeper:
         gone = (
             []
             if pods is None
-            else [each.claim.uid for each in old.placements if each.claim.uid not in listed]
+            else [each.request.uid for each in old.placements if each.request.uid not in listed]
         )
         lingering = {
             uid for uid in gone if uid in found and self._cgroups.is_populated(found[uid].cgroup)
         }
         is_short = any(
-            each.problem and each.claim.pod_class == DEDICATED for each in old.placements
+            each.problem and each.request.pod_class == DEDICATED for each in old.placements
         )
         if (pods, lingering) == self._decided_from and not is_short:
             return EMPTY
-        claims = current_claims(self._intent, pods, old, lingering)
-        placements = place(self._intent, self._allocation, self._topology, claims, earlier)
+        requests = current_requests(self._intent, pods, old, lingering)
+        placements = place(self._intent, self._allocation, self._topology, requests, earlier)
         kept = {
-            each.claim.uid
+            each.request.uid
             for each in placements
             if each.is_dedicated
-            and earlier.get(each.claim.uid, EMPTY) <= each.cpus
-            and each.claim.uid in earlier
+            and earlier.get(each.request.uid, EMPTY) <= each.cpus
+            and each.request.uid in earlier
         }
         occupied = EMPTY
         if any(
-            each.is_dedicated and each.cpus != earlier.get(each.claim.uid) for each in placements
+            each.is_dedicated and each.cpus != earlier.get(each.request.uid) for each in placements
         ):
             occupied = self._occupied([each for uid, each in found.items() if uid not in kept])
         if occupied:
             placements = place(
-                self._intent, self._allocation, self._topology, claims, earlier, occupied
+                self._intent, self._allocation, self._topology, requests, earlier, occupied
             )
         self._record(Checkpoint(placements=tuple(placements)))
         self._wanted = {}

@@ -18,23 +18,24 @@ def pod_rows(desired: Desired, snapshot: Snapshot, live: Live) -> list[Row]:
     """CPUs and memory nodes are the kernel's, and empty for a pod that does not run yet."""
     rows = []
     for placement in sorted(
-        planned_placements(desired, snapshot, live), key=lambda each: each.claim.name
+        planned_placements(desired, snapshot, live), key=lambda each: each.request.name
     ):
-        claim, cgroup = placement.claim, live.cgroups.get(placement.claim.uid)
+        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
         readings = cgroup.readings if cgroup else []
         cpus = union(each.cpus for each in readings)
         if desired.kubelet_pins_pods and live.cpu_state:
             cpus = (
-                union(live.cpu_state.entries.get(claim.uid, {}).values()) or live.cpu_state.default
+                union(live.cpu_state.entries.get(request.uid, {}).values())
+                or live.cpu_state.default
             )
         mems = union(each.mems for each in readings)
         values = (
-            claim.name,
-            claim.pod_class,
+            request.name,
+            request.pod_class,
             placement.home,
             format_list(cpus),
             format_list(mems),
-            claim.rule,
+            request.rule,
         )
         rows.append({**dict(zip(_COLUMNS, values)), "problem": placement.problem})
     return rows

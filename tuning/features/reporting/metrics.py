@@ -7,25 +7,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuning.features.pods.capacity import pool_requests
-from tuning.features.reporting.report import Standing
+from tuning.features.reporting.report import AgentStatus
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM
 from tuning.model.sections.qos import DEDICATED
 
 
-def metrics(standing: Standing) -> str:
+def metrics(status: AgentStatus) -> str:
     lines = []
-    for name, purpose, samples in _families(standing):
+    for name, purpose, samples in _families(status):
         kind = "counter" if name.endswith("_total") else "gauge"
         lines += [f"# HELP nodetune_{name} {purpose}", f"# TYPE nodetune_{name} {kind}"]
         lines += [f"nodetune_{name}{labels} {value}" for labels, value in samples.items()]
     return "\n".join(lines) + "\n"
 
 
-def _families(standing: Standing) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    allocation = standing.desired.allocation
-    classes = Counter(each.claim.pod_class for each in standing.placements)
-    names = (each.claim.name.partition("/") for each in standing.unplaced)
-    requests = pool_requests(standing.desired, standing.placements)
+def _families(status: AgentStatus) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    allocation = status.desired.allocation
+    classes = Counter(each.request.pod_class for each in status.placements)
+    names = (each.request.name.partition("/") for each in status.unplaced)
+    requested = pool_requests(status.desired, status.placements)
     yield (
         "pods",
         "Pods by class.",
@@ -34,7 +34,7 @@ def _families(standing: Standing) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield (
         "unplaced_pods",
         "Pods that do not have what they asked for.",
-        {"": len(standing.unplaced)},
+        {"": len(status.unplaced)},
     )
     yield (
         "pod_unplaced",
@@ -52,18 +52,18 @@ def _families(standing: Standing) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield (
         "pool_requested_cpus",
         "CPUs that each pool's pods request.",
-        {f'{{pool="{name}"}}': millis / 1000 for name, millis in requests.items()},
+        {f'{{pool="{name}"}}': millis / 1000 for name, millis in requested.items()},
     )
     yield (
         "dedicated_cpus",
         "Isolated CPUs that are assigned.",
-        {"": sum(len(each.cpus) for each in standing.placements if each.is_dedicated)},
+        {"": sum(len(each.cpus) for each in status.placements if each.is_dedicated)},
     )
-    offers = {f'{{resource="{name}"}}': n for name, n in standing.reclaiming.offers.items()}
+    offers = {f'{{resource="{name}"}}': n for name, n in status.reclaiming.offers.items()}
     yield "batch_offered", "Batch capacity on offer, in millicores or bytes.", offers
-    yield "lent_cpus", "Shared CPUs that reclaimed pods borrow.", {"": standing.reclaiming.lent}
-    yield "blkio_refused", "Block I/O entries not in force.", {"": len(standing.io_problems)}
-    yield "faults", "Settings that the agent cannot repair.", {"": len(standing.faults)}
-    yield "repairs_total", "Writes since the agent started.", {"": standing.repairs}
-    yield "paused", "1 while paused.", {"": int(standing.paused)}
-    yield "api_up", "1 while pods are being watched.", {"": int(standing.api_is_up)}
+    yield "lent_cpus", "Shared CPUs that reclaimed pods borrow.", {"": status.reclaiming.lent}
+    yield "blkio_refused", "Block I/O entries not in force.", {"": len(status.io_problems)}
+    yield "faults", "Settings that the agent cannot repair.", {"": len(status.faults)}
+    yield "repairs_total", "Writes since the agent started.", {"": status.repairs}
+    yield "paused", "1 while paused.", {"": int(status.paused)}
+    yield "api_up", "1 while pods are being watched.", {"": int(status.api_is_up)}

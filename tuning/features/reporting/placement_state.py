@@ -7,24 +7,24 @@ from dataclasses import replace
 from tuning.features.pods.classify import classify
 from tuning.features.pods.place import place
 from tuning.features.reporting.pinning import Pinning
-from tuning.features.reporting.zones import BOOKS_VERSION, Books, Holding
+from tuning.features.reporting.zones import STATE_VERSION, Assignment, PlacementState
 from tuning.model.allocation import Allocation
 from tuning.model.intent import ISOLATED, Intent, Size
-from tuning.model.kube.placement import Claim, Placement
+from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
 
 
-def books_of(pinning: Pinning) -> Books:
+def placement_state(pinning: Pinning) -> PlacementState:
     """Pods in pools, and those that wait for room, take nothing from a newcomer."""
     topology, isolated = pinning.topology, pinning.allocation.cpus[ISOLATED]
     dedicated = sorted(
         (each for each in pinning.placements if each.is_dedicated),
-        key=lambda each: (each.claim.created, each.claim.name, each.claim.uid),
+        key=lambda each: (each.request.created, each.request.name, each.request.uid),
     )
-    return Books(
-        BOOKS_VERSION,
+    return PlacementState(
+        STATE_VERSION,
         Topology(
             online=topology.online,
             cores=tuple(core for core in topology.cores if core & isolated),
@@ -40,26 +40,26 @@ def books_of(pinning: Pinning) -> Books:
         pinning.intent.qos,
         pinning.intent.reclaim_best_effort,
         tuple(
-            Holding(
+            Assignment(
                 each.cpus,
-                each.claim.cpu_millis,
-                each.claim.memory_bytes,
-                each.claim.numa_binding,
-                each.claim.numa_exclusive,
+                each.request.cpu_millis,
+                each.request.memory_bytes,
+                each.request.numa_binding,
+                each.request.numa_exclusive,
             )
             for each in dedicated
         ),
     )
 
 
-def place_newcomer(pod: Pod, books: Books) -> Placement:
+def place_newcomer(pod: Pod, state: PlacementState) -> Placement:
     intent = Intent(
-        pools=dict.fromkeys(books.pools, Size()),
-        reclaim_best_effort=books.reclaim_best_effort,
-        qos=books.qos,
+        pools=dict.fromkeys(state.pools, Size()),
+        reclaim_best_effort=state.reclaim_best_effort,
+        qos=state.qos,
     )
     holders = [
-        Claim(
+        PodRequest(
             uid=f"holder {index:05}",
             name="",
             qos="",
@@ -70,10 +70,10 @@ def place_newcomer(pod: Pod, books: Books) -> Placement:
             numa_binding=each.numa_binding,
             numa_exclusive=each.numa_exclusive,
         )
-        for index, each in enumerate(books.holdings)
+        for index, each in enumerate(state.holdings)
     ]
-    held = {claim.uid: each.cpus for claim, each in zip(holders, books.holdings)}
+    held = {request.uid: each.cpus for request, each in zip(holders, state.holdings)}
     newcomer = replace(classify(pod, intent), uid="newcomer")
-    allocation = Allocation(books.cpus, {}, {})
-    placements = place(intent, allocation, books.topology, [*holders, newcomer], held)
-    return next(each for each in placements if each.claim is newcomer)
+    allocation = Allocation(state.cpus, {}, {})
+    placements = place(intent, allocation, state.topology, [*holders, newcomer], held)
+    return next(each for each in placements if each.request is newcomer)

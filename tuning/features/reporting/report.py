@@ -45,7 +45,7 @@ class Reclaiming:
 
 
 @dataclass(frozen=True)
-class Standing:
+class AgentStatus:
     """How a node stands after a round."""
 
     desired: Desired  # with the allocation that is in force
@@ -88,45 +88,45 @@ def held_batch(pods: Sequence[Pod]) -> dict[str, int]:
     return {name: sum(pod.resources.get(name, 0) for pod in pods) for name in BATCH_RESOURCES}
 
 
-def node_report(standing: Standing) -> NodeReport:
-    intent, allocation = standing.desired.intent, standing.desired.allocation
+def node_report(status: AgentStatus) -> NodeReport:
+    intent, allocation = status.desired.intent, status.desired.allocation
     if intent is None:
         return NodeReport()
-    reclaiming = standing.reclaiming
+    reclaiming = status.reclaiming
     return NodeReport(
         profile=re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed",
         profile_hash=codec.digest(replace(intent, name=""))[:12],
         condition=dict(
-            zip(("type", "status", "reason", "message"), (CONDITION, *_verdict(standing)))
+            zip(("type", "status", "reason", "message"), (CONDITION, *_verdict(status)))
         ),
         # Kubelet would kill, at its next start, a pod that holds more than is advertised.
         isolated_cpus=max(
             len(allocation.cpus[ISOLATED]) if allocation else 0,
-            held_isolated_cpus(standing.pods or ()),
+            held_isolated_cpus(status.pods or ()),
         ),
-        may_shrink=standing.api_is_up,
+        may_shrink=status.api_is_up,
         status=NodeStatus(
             sets={name: ids for name, ids in allocation.cpus.items() if ids} if allocation else {},
-            annotated=standing.reservation.cpus,
+            annotated=status.reservation.cpus,
             withheld=reclaiming.withheld,
             figures=reclaiming.figures,
             sampled_at=reclaiming.sampled_at,
         ),
         offers=reclaiming.offers,
-        held=held_batch(standing.pods or ()),
+        held=held_batch(status.pods or ()),
     )
 
 
-def _verdict(standing: Standing) -> tuple[str, str, str]:
-    if standing.paused:
+def _verdict(status: AgentStatus) -> tuple[str, str, str]:
+    if status.paused:
         return "Unknown", "Paused", "The agent writes nothing until `nodetune resume`."
-    if standing.desired.untuned:
-        return "False", "Untuned", standing.desired.untuned
-    names = ", ".join(each.claim.name for each in standing.unplaced)
+    if status.desired.untuned:
+        return "False", "Untuned", status.desired.untuned
+    names = ", ".join(each.request.name for each in status.unplaced)
     troubles = {
-        "Drift": standing.faults,
+        "Drift": status.faults,
         "PodsUnplaced": [f"Not placed as asked: {names}"] if names else [],
-        IO_REFUSED: [str(each) for each in standing.io_problems],
+        IO_REFUSED: [str(each) for each in status.io_problems],
     }
     for reason in filter(troubles.get, troubles):
         texts = (text for each in troubles.values() for text in each)
@@ -134,24 +134,24 @@ def _verdict(standing: Standing) -> tuple[str, str, str]:
     return "True", "Tuned", "The profile is in force."
 
 
-def events(standing: Standing) -> list[Event]:
+def events(status: AgentStatus) -> list[Event]:
     """Those that hold now. The publisher decides how often to repeat them."""
-    has_any = standing.unplaced or standing.io_problems or standing.no_partition
-    pods = {pod.cgroup_uid: pod for pod in standing.pods or ()} if has_any else {}
+    has_any = status.unplaced or status.io_problems or status.no_partition
+    pods = {pod.cgroup_uid: pod for pod in status.pods or ()} if has_any else {}
     of_io: dict[str, list[str]] = {}
-    for problem in standing.io_problems:
+    for problem in status.io_problems:
         of_io.setdefault(problem.uid, []).append(f"{problem.entry}: {problem.cause}")
     found = [
         Event(
-            "MarkingRefused" if each.claim.fault else "PlacementFailed",
+            "MarkingRefused" if each.request.fault else "PlacementFailed",
             f"{each.problem}. It "
             f"{'keeps its CPUs' if each.is_dedicated else 'runs on the shared pool'}.",
             pod.namespace,
             pod.name,
             pod.uid,
         )
-        for each in standing.unplaced
-        for pod in filter(None, [pods.get(each.claim.uid)])
+        for each in status.unplaced
+        for pod in filter(None, [pods.get(each.request.uid)])
     ]
     found += [
         Event(IO_REFUSED, "; ".join(texts)[:1000], pod.namespace, pod.name, pod.uid)
@@ -162,19 +162,19 @@ def events(standing: Standing) -> list[Event]:
         Event(
             "NoCpuPartition", f"It has no CPU partition: {why}.", pod.namespace, pod.name, pod.uid
         )
-        for uid, why in standing.no_partition.items()
+        for uid, why in status.no_partition.items()
         for pod in filter(None, [pods.get(uid)])
     ]
     about_node = {
         IO_REFUSED: of_io.get("", []),
-        "PoolOversold": oversold(standing.desired, standing.placements),
-        "TuningDrift": standing.faults,
+        "PoolOversold": oversold(status.desired, status.placements),
+        "TuningDrift": status.faults,
         "ReservationRefused": [
             f"{RESERVATION_ANNOTATION}: {problem}. The last good value stays."
-            for problem in filter(None, [standing.reservation_problem])
+            for problem in filter(None, [status.reservation_problem])
         ],
     }
-    found += standing.reclaiming.evictions
+    found += status.reclaiming.evictions
     # One for each reason, because that is how they are rate-limited.
     return found + [
         Event(reason, "; ".join(texts)[:1000]) for reason, texts in about_node.items() if texts

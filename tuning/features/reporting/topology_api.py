@@ -7,7 +7,7 @@ import math
 from typing import Any
 from urllib.parse import quote
 
-from tuning.features.reporting.zones import BOOKS_ANNOTATION, GROUP, PINNED_BY, PLURAL, VERSION
+from tuning.features.reporting.zones import GROUP, PINNED_BY, PLURAL, STATE_ANNOTATION, VERSION
 from tuning.host.kube.api import KubeApi, RefusedError
 from tuning.model.errors import HostError
 
@@ -125,7 +125,7 @@ def _create(api: KubeApi, report: _Object) -> None:
 def _updated(found: _Object, report: _Object) -> _Object:
     """Other people's metadata stays, and the version in it makes a write fail on a race."""
     metadata = found["metadata"]
-    kept = {k: v for k, v in (metadata.get("annotations") or {}).items() if k != BOOKS_ANNOTATION}
+    kept = {k: v for k, v in (metadata.get("annotations") or {}).items() if k != STATE_ANNOTATION}
     return {
         **report,
         "metadata": {

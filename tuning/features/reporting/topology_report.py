@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tuning.features.cpu.picking import take_packed
 from tuning.features.reporting import zones
 from tuning.features.reporting.pinning import Pinning
-from tuning.features.reporting.placement_state import books_of
+from tuning.features.reporting.placement_state import placement_state
 from tuning.model import codec
 from tuning.model.idset import EMPTY, IdSet, format_list, union
 from tuning.model.intent import ISOLATED, RESERVED
@@ -44,7 +44,7 @@ def topology_report(pinning: Pinning) -> dict[str, Any]:
             zones.SCOPE: "pod",  # all of a pod's containers share its one set
             zones.PINNED_BY: zones.AGENT,
         }
-        annotations[zones.BOOKS_ANNOTATION] = _compact(codec.encode(books_of(pinning)))
+        annotations[zones.STATE_ANNOTATION] = _compact(codec.encode(placement_state(pinning)))
     managed = _managed_memory(pinning.memory_state, {pod.cgroup_uid for pod in pinning.pods})
     return {
         "apiVersion": f"{zones.GROUP}/{zones.VERSION}",
@@ -134,10 +134,10 @@ def _plain_memory(node: NumaNode, pinning: Pinning, config: Fields) -> dict[str,
     allocatable = max(0, node.memory_bytes - withheld) if node.has_memory else 0
     policy_binds = pinning.intent.qos.topology_policy in ("restricted", "single-numa-node")
     bound = sum(
-        each.claim.memory_bytes // len(each.mems)
+        each.request.memory_bytes // len(each.mems)
         for each in pinning.placements
         if each.is_dedicated and each.mems and node.id in each.mems
-        if policy_binds or each.claim.numa_binding
+        if policy_binds or each.request.numa_binding
     )
     # A pod that grew past its node keeps its place, and is reported as unplaced.
     return {"memory": _Counters(node.memory_bytes, allocatable, max(0, allocatable - bound))}

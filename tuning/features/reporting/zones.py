@@ -15,11 +15,11 @@ KIND, PLURAL = "NodeResourceTopology", "noderesourcetopologies"
 POLICY, SCOPE = "topologyManagerPolicy", "topologyManagerScope"
 MEMORY_POLICY = "memoryManagerPolicy"
 PINNED_BY, AGENT, KUBELET = "nodetune.io/pinned-by", "agent", "kubelet"
-BOOKS_ANNOTATION, BOOKS_VERSION = "nodetune.io/placement", 1
+STATE_ANNOTATION, STATE_VERSION = "nodetune.io/placement", 1
 
 
 @dataclass(frozen=True)
-class Holding:
+class Assignment:
     """A dedicated pod's share, without its name: reports are read across namespaces."""
 
     cpus: IdSet
@@ -30,7 +30,7 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class Books:
+class PlacementState:
     """All that the agent's classes and placement depend on, for one more pod."""
 
     version: int
@@ -39,7 +39,7 @@ class Books:
     pools: tuple[str, ...] = ()  # those that the profile names
     qos: Qos = field(default_factory=Qos)
     reclaim_best_effort: bool = False
-    holdings: tuple[Holding, ...] = ()  # oldest first
+    holdings: tuple[Assignment, ...] = ()  # oldest first
 
 
 class NegativeCounterError(ValueError):
@@ -66,5 +66,5 @@ class ZoneReport:
     policy: str = "none"
     scope: str = "container"
     pinned_by: str = ""  # empty in another exporter's report
-    books: Optional[Books] = None  # where our agent pins pods
+    state: Optional[PlacementState] = None  # where our agent pins pods
     aligns_memory: bool = True  # unless the report says that the memory manager is off

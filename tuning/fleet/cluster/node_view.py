@@ -100,13 +100,17 @@ def _status(text: str) -> NodeStatus:
     sets, figures = _sets(data.pop("sets", {})), data.pop("figures", [])
     if not isinstance(figures, list):
         raise ValueError("its figures are not a list")
-    return replace(codec.decode(NodeStatus, data), sets=sets, figures=tuple(map(_figure, figures)))
+    return replace(
+        codec.decode(NodeStatus, data, strict=False),
+        sets=sets,
+        figures=tuple(map(_figure, figures)),
+    )
 
 
 def _figure(data: Any) -> Figure:
     """The codec is slow for thousands of nodes, so it gets only what is not exactly right."""
     kinds = {key: type(each) for key, each in data.items()} if isinstance(data, dict) else None
-    figure = Figure(**data) if kinds == _FIGURE_KINDS else codec.decode(Figure, data)
+    figure = Figure(**data) if kinds == _FIGURE_KINDS else codec.decode(Figure, data, strict=False)
     numbers = figure.capacity, figure.production, figure.system, figure.reserved, figure.result
     if not (0 <= figure.threshold < _LARGEST and max(map(abs, numbers)) < _LARGEST):
         raise ValueError("a figure is out of range")

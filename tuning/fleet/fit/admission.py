@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tuning.features.reporting.placement_state import place_newcomer
-from tuning.features.reporting.zones import Books, Zone, ZoneReport
+from tuning.features.reporting.zones import PlacementState, Zone, ZoneReport
 from tuning.fleet.fit.workload import Amounts, Container, Verdict, Workload
 from tuning.model.idset import format_list
 from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
@@ -28,8 +28,8 @@ def fit(
     """`allocatable` names the Node's resources, where they are known."""
     if report is None:
         return Verdict(True, "not checked: the node has no topology report")
-    if report.books:
-        return _as_the_agent(workload, report.books)
+    if report.state:
+        return _as_the_agent(workload, report.state)
     if report.policy != "single-numa-node":
         return Verdict(True, f"not checked: the node's topology policy is {report.policy}")
     asked = {name for each in workload.containers for name in each.requests}
@@ -79,17 +79,17 @@ def _shown(name: str, amount: int, beside: int) -> str:
     return (exact_bytes if is_close else rough_bytes)(amount // 1000)
 
 
-def _as_the_agent(workload: Workload, books: Books) -> Verdict:
-    placement = place_newcomer(workload.pod, books)
+def _as_the_agent(workload: Workload, state: PlacementState) -> Verdict:
+    placement = place_newcomer(workload.pod, state)
     if placement.problem:
-        what = "its marking is refused" if placement.claim.fault else "cannot place dedicated pod"
+        what = "its marking is refused" if placement.request.fault else "cannot place dedicated pod"
         return Verdict(False, f"{what}: {placement.problem}", "pod")
     where = f"on CPUs {format_list(placement.cpus)}"
     if placement.home == DEDICATED:
-        nodes = [f"node-{each.id}" for each in books.topology.nodes if each.cpus & placement.cpus]
+        nodes = [f"node-{each.id}" for each in state.topology.nodes if each.cpus & placement.cpus]
         size = counted(len(placement.cpus), "isolated CPU")
         where = f"gets {size} ({format_list(placement.cpus)}) in {', '.join(nodes)}"
-    return Verdict(True, f"{placement.home} ({placement.claim.rule}): {where}")
+    return Verdict(True, f"{placement.home} ({placement.request.rule}): {where}")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import json
 import re
 
 from tuning.features.reporting import zones as names
-from tuning.features.reporting.zones import Books, NegativeCounterError, Zone, ZoneReport
+from tuning.features.reporting.zones import NegativeCounterError, PlacementState, Zone, ZoneReport
 from tuning.fleet.fit.kube_files import Value
 from tuning.model import codec
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
@@ -39,13 +39,13 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
             settings[name] = text
         elif name in valid:
             warnings.append(f"{name} is {text!r}, not one of {', '.join(valid[name])}; ignored")
-    books = _books(value) if settings[names.PINNED_BY] == names.AGENT else None
+    state = _placement_state(value) if settings[names.PINNED_BY] == names.AGENT else None
     return ZoneReport(
-        _zones(value["zones"], [] if books else warnings),  # the agent knows no highest zone
+        _zones(value["zones"], [] if state else warnings),  # the agent knows no highest zone
         settings[names.POLICY],
         settings[names.SCOPE],
         settings[names.PINNED_BY],
-        books,
+        state,
         settings.get(names.MEMORY_POLICY) != "None" or not settings[names.PINNED_BY],
     )
 
@@ -86,19 +86,19 @@ def _zone(id_: int, resources: Value) -> Zone:
     return zone
 
 
-def _books(value: Value) -> Books:
-    annotation = value["metadata"]["annotations"][names.BOOKS_ANNOTATION]
+def _placement_state(value: Value) -> PlacementState:
+    annotation = value["metadata"]["annotations"][names.STATE_ANNOTATION]
     try:
         if annotation.data is None:
             raise ValueError("it is missing")
-        books = codec.decode(Books, json.loads(annotation.text()))
-        if books.version != names.BOOKS_VERSION:
-            raise ValueError(f"its version is {books.version}, not {names.BOOKS_VERSION}")
-        if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= books.cpus.keys():
+        state = codec.decode(PlacementState, json.loads(annotation.text()), strict=False)
+        if state.version != names.STATE_VERSION:
+            raise ValueError(f"its version is {state.version}, not {names.STATE_VERSION}")
+        if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= state.cpus.keys():
             raise ValueError("a set of CPUs is missing")
     except (ValueError, RecursionError) as error:
         raise annotation.error(
             f"the agent's record cannot be read: {error}",
             "Fetch the whole object again, and use the nodetune release that tuned the node.",
         ) from None
-    return books
+    return state

@@ -211,5 +211,7 @@ class TreeWriter:
             if self._reading(cgroup, name) != wanted[cgroup]:
                 with self._writes.to(cgroup):
                     if name == layout.MEMS and cgroups.version == 1:  # v2 moves pages by itself
-                        self._machine.poke(f"{cgroups.path(cgroup)}/cpuset.memory_migrate", "1")
+                        self._machine.write_kernel(
+                            f"{cgroups.path(cgroup)}/cpuset.memory_migrate", "1"
+                        )
                     cgroups.configure(cgroup, name, wanted[cgroup])

@@ -100,7 +100,7 @@ class Cgroups:
         return self._machine.value(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}")
 
     def configure(self, cgroup: str, attribute: str, value: str) -> None:
-        self._machine.poke(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}", value)
+        self._machine.write_kernel(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}", value)
 
     def effective(self, cgroup: str, attribute: str) -> str | None:
         """What the kernel really allows; None if the cgroup is gone."""
@@ -156,9 +156,11 @@ class Cgroups:
     def set_quota(self, cgroup: str, quota: str | None) -> None:
         home = self.path(cgroup, "cpu")
         if self.version == 2:
-            self._machine.poke(f"{home}/cpu.max", quota or "max")
+            self._machine.write_kernel(f"{home}/cpu.max", quota or "max")
         else:
-            self._machine.poke(f"{home}/cpu.cfs_quota_us", quota.split()[0] if quota else "-1")
+            self._machine.write_kernel(
+                f"{home}/cpu.cfs_quota_us", quota.split()[0] if quota else "-1"
+            )
 
     def limit(self, cgroup: str, name: str) -> int | None:
         """A weight, a quota in millicores, or bytes. None for no limit."""
@@ -177,7 +179,7 @@ class Cgroups:
             self.set_quota(cgroup, quota)
         else:
             unlimited = "max" if self.version == 2 else "-1"
-            self._machine.poke(
+            self._machine.write_kernel(
                 self._limit_file(cgroup, name), unlimited if value is None else str(value)
             )
 

@@ -48,7 +48,7 @@ def status_text(node: dict[str, Any]) -> str | None:
 def published_status(node: dict[str, Any]) -> NodeStatus:
     """An edited annotation cannot make somebody else's resource ours."""
     try:
-        ours = codec.decode(NodeStatus, json.loads(status_text(node) or "{}"))
+        ours = codec.decode(NodeStatus, json.loads(status_text(node) or "{}"), strict=False)
     except (ValueError, RecursionError):
         return NodeStatus()
     return replace(ours, resources=tuple(n for n in ours.resources if n in BATCH_RESOURCES))

@@ -12,8 +12,8 @@ CHECKPOINT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A classified pod. It is all that placement needs, so it works while the API is away."""
+class PodRequest:
+    """A pod's class and what it asks for. It is all that placement needs, so it works while the API is away."""
 
     uid: str  # as in the cgroup's name
     name: str  # NAMESPACE/NAME
@@ -33,7 +33,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Placement:
-    claim: Claim
+    request: PodRequest
     home: str  # system, dedicated, or a pool's name
     cpus: IdSet
     mems: Optional[IdSet] = None  # None: all of the machine's
@@ -48,7 +48,7 @@ class Placement:
     @property
     def is_partition(self) -> bool:
         """Where the kernel allows it."""
-        return self.claim.cpu_partition and self.is_dedicated
+        return self.request.cpu_partition and self.is_dedicated
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Checkpoint:
 
     @property
     def assignments(self) -> dict[str, IdSet]:
-        return {each.claim.uid: each.cpus for each in self.placements if each.is_dedicated}
+        return {each.request.uid: each.cpus for each in self.placements if each.is_dedicated}
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class IoFacts:
     homes: dict[str, IoHome] = field(default_factory=dict)  # by pod UID
     volumes: dict[str, dict[str, Location]] = field(default_factory=dict)  # by pod UID, then name
     values: tuple[IoValue, ...] = ()
-    firsts: tuple[IoValue, ...] = ()  # of each knob that the agent holds: what it was before
+    originals: tuple[IoValue, ...] = ()  # of each knob that the agent holds: what it was before
     escaped: tuple[str, ...] = ()  # containers with processes outside their blkio cgroup
 
 

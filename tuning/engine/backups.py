@@ -24,7 +24,7 @@ class UnwritableError(Exception):
         self.path = path
 
 
-def _spare(path: str) -> str:
+def _backup(path: str) -> str:
     directory, name = posixpath.split(path)
     return f"{directory}/.{name}.old"
 
@@ -34,24 +34,24 @@ def keep(machine: Machine, paths: Iterable[str]) -> None:
     for path in paths:
         discard(machine, [path])
         with contextlib.suppress(OSError):
-            os.link(machine.path(path), machine.path(_spare(path)))
+            os.link(machine.path(path), machine.path(_backup(path)))
 
 
 def discard(machine: Machine, paths: Iterable[str]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
-            os.unlink(machine.path(_spare(path)))
+            os.unlink(machine.path(_backup(path)))
             machine.sync_directory_of(path)
 
 
 @contextlib.contextmanager
 def restoring(machine: Machine, path: str) -> Iterator[None]:
-    """Where the body cannot write `path`, its spare takes its place."""
+    """Where the body cannot write `path`, its backup takes its place."""
     try:
         yield
     except OSError as error:
         try:
-            os.rename(machine.path(_spare(path)), machine.path(path))
+            os.rename(machine.path(_backup(path)), machine.path(path))
             machine.sync_directory_of(path)
         except OSError:
             raise UnwritableError(path, error) from None

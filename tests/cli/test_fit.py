@@ -11,7 +11,7 @@ from tests.support.pinnings import pinning
 from tests.support.pods import BOUND, DEDICATED, pod
 from tuning.cli.main import run
 from tuning.features.reporting.topology_report import topology_report
-from tuning.fleet.fit import nodes as fit_nodes
+from tuning.fleet.cluster import client
 
 VECTORS = SHARED / "vectors/colocation.json"
 CASES = json.loads(VECTORS.read_text())["cases"] if VECTORS.exists() else []
@@ -285,7 +285,7 @@ class OnePerPage(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def ask_cluster(fit, monkeypatch):
-    monkeypatch.setattr(fit_nodes, "PAGE_SIZE", 1)
+    monkeypatch.setattr(client, "PAGE_SIZE", 1)
     with http.server.HTTPServer(("127.0.0.1", 0), OnePerPage) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         cluster = {"server": f"http://127.0.0.1:{server.server_port}"}

@@ -16,7 +16,7 @@ import pytest
 from tests.support.cluster_nodes import GIB, plain_node, tuned_node
 from tests.support.machines import ROOT
 from tuning.cli.main import run
-from tuning.fleet.cluster import status as cluster_status
+from tuning.fleet.cluster import client
 from tuning.fleet.cluster.node_view import node_view
 from tuning.fleet.views.status import detail_lines
 from tuning.model.kube.node_status import BATCH_CPU, STATUS_ANNOTATION, Figure
@@ -237,7 +237,7 @@ def test_a_nodes_text_cannot_drive_the_terminal(api, status):
 
 @pytest.fixture
 def names_in_pages(api, status, monkeypatch):
-    monkeypatch.setattr(cluster_status, "PAGE_SIZE", 2)
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
     api.nodes = [plain_node(name) for name in "abcde"]
     return lambda *more: "".join(
         each["name"] for each in status("--format", "json", *more)["nodes"]

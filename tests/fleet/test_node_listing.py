@@ -1,10 +1,8 @@
 import pytest
 
 from tests.cli.test_status import api  # noqa: F401
-from tuning.fleet.cluster import status as cluster_status
-from tuning.fleet.cluster.node_listing import listed_nodes
-from tuning.fleet.inventory.hosts import NodeQuery
-from tuning.fleet.inventory.node_groups import record_nodes, recorded_nodes
+from tuning.fleet.cluster import client
+from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, record_nodes, recorded_nodes
 from tuning.model.errors import HostError, InputError
 
 
@@ -25,9 +23,9 @@ def cluster(api):  # noqa: F811
 
 
 def test_nodes_come_from_every_page_in_order(cluster, monkeypatch):
-    monkeypatch.setattr(cluster_status, "PAGE_SIZE", 2)
-    assert list(listed_nodes(query()).items()) == [(f"n{n}", f"192.0.2.{n}") for n in (1, 2, 3)]
-    assert listed_nodes(query("name"))["n1"] == "n1"
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
+    assert list(ask_cluster(query()).items()) == [(f"n{n}", f"192.0.2.{n}") for n in (1, 2, 3)]
+    assert ask_cluster(query("name"))["n1"] == "n1"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,7 @@ def test_nodes_come_from_every_page_in_order(cluster, monkeypatch):
 def test_a_failure_points_at_the_selector(cluster, asked, answer, kind, words):
     cluster.answers[1] = answer
     with pytest.raises(kind, match=r"hosts\.yaml:4: groups\.g\.selector") as caught:
-        listed_nodes(asked)
+        ask_cluster(asked)
     assert words in str(caught.value)
     assert "barley" not in str(caught.value)
 

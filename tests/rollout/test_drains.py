@@ -11,9 +11,9 @@ import pytest
 from tests.rollout.test_waves import QUICK, interrupt
 from tests.support.fake_cluster import FakeCluster, pod
 from tuning.engine.probe import BOOT_ID
+from tuning.fleet.cluster.evictions import pod_from, to_evict
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import turn
-from tuning.fleet.rollout.evictions import tenant_from, to_evict
 from tuning.fleet.transport import host_commands as errands
 from tuning.model.errors import HostError
 from tuning.model.setting import Impact
@@ -132,7 +132,7 @@ def test_a_pod_that_ignores_the_cordon_is_evicted_only_once():
     anywhere = {"tolerations": [{"operator": "Exists"}]}
     usual = {"tolerations": [{"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"}]}
     pods = [pod("old", "n", **anywhere), pod("new", "n", **anywhere), pod("late", "n", **usual)]
-    evicted = to_evict(list(map(tenant_from, pods)), {"uid-old"})
+    evicted = to_evict(list(map(pod_from, pods)), {"uid-old"})
     assert [each.name for each in evicted] == ["old", "late"]
 
 

@@ -13,8 +13,8 @@ import pytest
 from gevent.event import Event
 
 from tuning.fleet.rollout import engine as rollout
-from tuning.fleet.rollout.rules import parse_share
 from tuning.fleet.rollout.waves import next_wave
+from tuning.fleet.rules import parse_share
 from tuning.fleet.transport import link
 
 QUICK = "--health-timeout 0.001"

@@ -12,7 +12,7 @@ from tuning.cli.targets import Target, use_gevent
 from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.inventory.passwords import default_password
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.rollout.rules import format_time
+from tuning.fleet.rules import format_time
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.quantity import counted
 

@@ -18,7 +18,7 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.rollout import runs, unchecked
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.engine import Rollout
-from tuning.fleet.rollout.rules import Share
+from tuning.fleet.rules import Share
 from tuning.fleet.transport.link import address_of
 from tuning.fleet.transport.session import Session
 from tuning.fleet.transport.ssh import host_data

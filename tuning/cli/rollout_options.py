@@ -10,11 +10,10 @@ from typing import Any
 import click
 
 from tuning.cli.options import diff_option
-from tuning.fleet.rollout.rules import (
+from tuning.fleet.cluster.evictions import EMPTY_DIR, UNMANAGED
+from tuning.fleet.rules import (
     DRAIN,
-    EMPTY_DIR,
     REBOOT,
-    UNMANAGED,
     Rules,
     format_time,
     parse_share,

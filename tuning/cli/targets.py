@@ -15,8 +15,8 @@ import click
 
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import Host, NodeQuery, ask_cluster, parse_host, select
-from tuning.fleet.inventory.node_groups import recorded_nodes
+from tuning.fleet.inventory.hosts import Host, parse_host, select
+from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, recorded_nodes
 from tuning.fleet.inventory.passwords import DEFAULT_VARIABLE, Password
 from tuning.model.errors import HostError, InputError, Problem, refusal
 

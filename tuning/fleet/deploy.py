@@ -19,7 +19,7 @@ from pyinfra.context import state as current_state
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rollout import runs, unchecked
 from tuning.fleet.rollout.engine import Rollout
-from tuning.fleet.rollout.rules import DRAIN, REBOOT, Rules, parse_share, parse_time, parse_words
+from tuning.fleet.rules import DRAIN, REBOOT, Rules, parse_share, parse_time, parse_words
 from tuning.fleet.transport.link import Link, address_of
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.rollout import blocker_lines, disruption_lines, left_out_lines

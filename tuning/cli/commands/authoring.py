@@ -15,7 +15,8 @@ from tuning.cli.jobs import load_profiles
 from tuning.cli.options import format_option
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import InventoryFile, NodeQuery, is_inventory
+from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
+from tuning.fleet.inventory.node_groups import NodeQuery
 from tuning.model.errors import InputError, Problem
 from tuning.profile.loader import load_profile
 from tuning.profile.models import ProfileFile

@@ -20,7 +20,7 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.offline.saved_plan import Reviewed
 from tuning.fleet.rollout import runs
-from tuning.fleet.rollout.rules import DRAIN, REBOOT
+from tuning.fleet.rules import DRAIN, REBOOT
 from tuning.fleet.views import plan as display
 from tuning.model.errors import refusal
 

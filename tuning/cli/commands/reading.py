@@ -20,7 +20,7 @@ from tuning.features.pods.table import table_lines
 from tuning.fleet.inventory.node_groups import record_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import export
-from tuning.fleet.rollout.rules import parse_time
+from tuning.fleet.rules import parse_time
 from tuning.fleet.views import cpu_map
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.noise import noise_lines
@@ -147,7 +147,7 @@ def verify(
     target.require_live("verify")
     with examined(target, Goal.VERIFY, output, noise=noise) as (jobs, _):
         if kubeconfig or context:
-            from tuning.fleet.cluster.allocatable import add_cluster_checks
+            from tuning.fleet.rollout.locating import add_cluster_checks
 
             add_cluster_checks(jobs, kubeconfig, context)
     for job in jobs:

@@ -1,38 +1,28 @@
-"""Nodes from the API server, for `nodetune status`.
-
-The client library supplies the credentials and the connection. Its models are left out: building
-them takes many times longer than the request.
-"""
+"""Nodes from the API server, for `nodetune status` and for an inventory's selectors."""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
-import json
 import os
-import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import urllib3
-from kubernetes import config
-from kubernetes.client import Configuration, rest
 
-import tuning
+from tuning.fleet.cluster.client import JSON, NODES, Client, KubeconfigError, kubeconfig_files
+from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.cluster.node_view import NodeView, node_view
 from tuning.model.errors import HostError, refusal
 
-PAGE_SIZE = 500
 LIST_ATTEMPTS = 3
-_WHOLE = "application/json"
 # A server-side Table would be smaller still, but lacks allocatable and our condition.
-_NAMES_ONLY = f"{_WHOLE};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_WHOLE}"
-_TIMEOUT = urllib3.Timeout(connect=10, read=70)  # the server itself gives up after 60 s
+_NAMES_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 # Only "too many requests" is worth waiting for.
-_RETRY = urllib3.Retry(3, connect=0, read=0, other=0, status_forcelist=[429], raise_on_status=False)
+_RETRY = urllib3.Retry(
+    3, connect=0, read=0, other=0, redirect=False, status_forcelist=[429], raise_on_status=False
+)
 _ADVICE = {
     401: "Log in again, or check --kubeconfig and --context.",
     403: "`nodetune status` needs `get` and `list` on nodes.",
@@ -40,126 +30,66 @@ _ADVICE = {
 }
 
 
-class _RefusedError(HostError):
-    def __init__(self, server: str, code: int, reason: str) -> None:
-        advice = _ADVICE.get(code, "Check the cluster and --context, and try again.")
-        super().__init__(f"{server} answered {code}: {reason}\n  {advice}")
-        self.code, self.reason = code, reason
-
-
-class Cluster:
-    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
-        files = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-        fix = "Check --kubeconfig, KUBECONFIG and --context."
+class Cluster(Client):
+    def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
+        files, fix = kubeconfig_files(kubeconfig), "Check --kubeconfig, KUBECONFIG and --context."
         if not any(os.path.exists(os.path.expanduser(each)) for each in files.split(os.pathsep)):
             raise refusal("", f"there is no kubeconfig at {files}", fix)
-        settings: Any = Configuration()
         try:
-            config.load_kube_config(files, context, settings, persist_config=False)
-            self._pool = rest.RESTClientObject(settings).pool_manager
-            self._server = settings.host.rstrip("/")
-            self._headers = {
-                **{each["key"]: each["value"] for each in settings.auth_settings().values()},
-                "Accept-Encoding": "gzip",
-                "User-Agent": f"nodetune/{tuning.__version__}",
-            }
-        except Exception as error:  # the loader raises whatever a malformed file leads to
-            cause = str(error).partition("\n")[0]  # the rest may quote a secret
+            super().__init__(files, context, _RETRY)
+        except KubeconfigError as cause:
             raise refusal("", f"the kubeconfig {files} cannot be used: {cause}", fix) from None
-        if not settings.verify_ssl:  # the user chose it; do not warn for each page
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def nodes(self, selector: str = "") -> list[NodeView]:
         attempts = 0
         while True:
             attempts += 1
             try:
-                with self._expecting_nodes():
-                    return [node_view(each) for each in self._list(selector, _WHOLE)]
-            except _RefusedError as error:
-                if error.code == 400 and selector:
+                return self.items(node_view, NODES, labelSelector=selector)
+            except ApiError as error:
+                if error.status == 400 and selector:
                     fix = "Write labels as for kubectl, such as nodetune.io/profile=edge."
                     raise refusal("--selector", error.reason, fix) from None
                 # An expired continue token: start again, so that the list is of one moment.
-                if error.code != 410 or attempts == LIST_ATTEMPTS:
-                    raise
+                if error.status != 410 or attempts == LIST_ATTEMPTS:
+                    raise HostError("\n  ".join(self.explained(error))) from None
 
     def node(self, name: str) -> NodeView:
         if not name.strip(".") or set(name) & set("/%"):
             raise refusal("", f"{name!r} is not a node's name", "`nodetune status` lists them.")
         try:
-            with self._expecting_nodes():
-                path = f"/{quote(name, errors='replace')}"
-                return node_view(json.loads(self._get(path, _WHOLE)))
-        except _RefusedError as error:
-            if error.code != 404:
-                raise
-        raise HostError(f"{self._server} has no node {name}\n  {self._suggestion(name)}")
+            return self.call(node_view, "GET", f"{NODES}/{quote(name, errors='replace')}")
+        except ApiError as error:
+            if error.status != 404:
+                raise HostError("\n  ".join(self.explained(error))) from None
+        raise HostError(f"{self.server} has no node {name}\n  {self._suggestion(name)}")
+
+    def addresses(self, selector: str, kind: str) -> dict[str, str]:
+        """By Node, its address of that kind, or an empty one. Raises ApiError."""
+
+        def read(node: dict[str, Any]) -> tuple[str, str]:
+            name = str(node["metadata"]["name"])
+            listed = (node.get("status") or {}).get("addresses") or ()
+            found = (str(each["address"]) for each in listed if each["type"] == kind)
+            return name, name if kind == "name" else next(found, "")
+
+        return dict(self.items(read, NODES, labelSelector=selector))
+
+    def explained(self, error: ApiError) -> tuple[str, str]:
+        """The cause, and the fix."""
+        if not error.status:
+            fix = "Check the network, --kubeconfig and --context."
+            return f"{self.server} is unreachable: {error.reason}", fix
+        if error.status == 200:
+            fix = "Check the kubeconfig's server, and any proxy in between."
+            return f"{self.server} did not answer with Nodes", fix
+        fix = _ADVICE.get(error.status, "Check the cluster and --context, and try again.")
+        return f"{self.server} answered {error.status}: {error.reason}", fix
 
     def _suggestion(self, name: str) -> str:
         names = []
-        with contextlib.suppress(HostError), self._expecting_nodes():
-            names = [each["metadata"]["name"] for each in self._list("", _NAMES_ONLY)]
+        with contextlib.suppress(ApiError):
+            names = self.items(lambda node: node["metadata"]["name"], NODES, _NAMES_ONLY)
         close = [each for each in names if each.startswith(f"{name.lower()}.")]
         close = close or difflib.get_close_matches(name.lower(), names, n=1)
         return f"Did you mean `{close[0]}`?" if close else "`nodetune status` lists the nodes."
-
-    @contextlib.contextmanager
-    def _expecting_nodes(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise HostError(
-                f"{self._server} did not answer with Nodes\n"
-                "  Check the kubeconfig's server, and any proxy in between."
-            ) from None
-
-    def _list(self, selector: str, accept: str) -> Iterator[dict[str, Any]]:
-        """The server prepares each page while the caller works on the one before."""
-        query = {"limit": str(PAGE_SIZE), **({"labelSelector": selector} if selector else {})}
-        coming: Future[bytes] | None = self._ask(query, accept)
-        while coming:
-            page = json.loads(coming.result())
-            token = page["metadata"].get("continue")
-            coming = self._ask({**query, "continue": token}, accept) if token else None
-            yield from page["items"] or ()
-
-    def _ask(self, query: dict[str, str], accept: str) -> Future[bytes]:
-        answer: Future[bytes] = Future()
-
-        def fetch() -> None:
-            try:
-                answer.set_result(self._get(f"?{urlencode(query, errors='replace')}", accept))
-            except Exception as error:
-                answer.set_exception(error)
-
-        threading.Thread(target=fetch, daemon=True).start()  # an executor would delay Ctrl-C
-        return answer
-
-    def _get(self, suffix: str, accept: str) -> bytes:
-        try:
-            response = self._pool.request(
-                "GET",
-                f"{self._server}/api/v1/nodes{suffix}",
-                headers={**self._headers, "Accept": accept},
-                timeout=_TIMEOUT,
-                retries=_RETRY,
-                redirect=False,
-            )
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            cause = getattr(error, "reason", None) or error
-            raise HostError(
-                f"{self._server} is unreachable: {cause.__cause__ or cause}\n"
-                "  Check the network, --kubeconfig and --context."
-            ) from None
-        if response.status != 200:
-            reason = _message(response.data) or response.reason or "no reason given"
-            raise _RefusedError(self._server, response.status, reason)
-        return bytes(response.data)
-
-
-def _message(body: bytes) -> str:
-    try:
-        return " ".join(json.loads(body)["message"].split())[:500]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return ""  # a proxy's page, not a Status

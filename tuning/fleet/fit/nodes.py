@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from tuning.features.reporting import zones
 from tuning.features.reporting.zones import ZoneReport
+from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.fit.kube_files import Value, read_objects
 from tuning.fleet.fit.zone_reports import read_report
 from tuning.model.errors import HostError, InputError, Problem, refusal
 
-PAGE_SIZE = 500
-_TIMEOUT = (10, 70)  # to connect, and to read: the server itself gives up after 60 s
 _ADVICE = {
     401: "Log in again, or check --kubeconfig and --context.",
     403: f"`nodetune fit` needs `list` on nodes and on {zones.PLURAL}.",
@@ -83,64 +81,38 @@ def _candidate(name: str, report: Value | None, allocatable: frozenset[str] | No
 def from_cluster(
     kubeconfig: Path | None, context: str | None, warnings: list[str]
 ) -> list[Candidate]:
-    from kubernetes import client, config  # slow to load, and files do not need it
+    from tuning.fleet.cluster.client import NODES, Client, KubeconfigError, kubeconfig_files
 
     try:
-        connection = config.new_client_from_config(
-            str(kubeconfig) if kubeconfig else None, context, persist_config=False
-        )
-    except Exception as error:  # the loader raises whatever a malformed file leads to
-        cause = str(error).partition("\n")[0]  # the rest may quote a secret
-        raise refusal(
-            "",
-            f"the kubeconfig cannot be used: {cause}",
-            "Check --kubeconfig and --context, or give --topology to work from files.",
-        ) from None
-    core: Any = client.CoreV1Api(connection)
-    custom: Any = client.CustomObjectsApi(connection)
-    nodes = {name: _resource_names(each) for name, each in _listed(core.list_node, "Node")}
-    list_reports = partial(
-        custom.list_cluster_custom_object, zones.GROUP, zones.VERSION, zones.PLURAL
-    )
-    reports = dict(_listed(list_reports, zones.KIND))
+        client = Client(kubeconfig_files(kubeconfig), context)
+    except KubeconfigError as cause:
+        fix = "Check --kubeconfig and --context, or give --topology to work from files."
+        raise refusal("", f"the kubeconfig cannot be used: {cause}", fix) from None
+
+    def listed(kind: str, path: str, read: Callable[[Value], Any]) -> dict[str, Any]:
+        def entry(item: Any) -> tuple[str, Any]:
+            name = item["metadata"]["name"]
+            return name, read(Value(item, lambda _keys: f"{kind}/{name}"))
+
+        try:
+            return dict(client.items(entry, path))
+        except ApiError as error:
+            if error.status == 404 and kind == zones.KIND:  # no CRD
+                return {}
+            raise _failure(error, kind) from None
+
+    nodes = listed("Node", NODES, _resource_names)
+    path = f"/apis/{zones.GROUP}/{zones.VERSION}/{zones.PLURAL}"
+    reports = listed(zones.KIND, path, lambda report: report)
     if not reports:
         warnings.append("the cluster has no topology reports; see `nodetune manifests`")
     return [_candidate(name, reports.get(name), nodes[name]) for name in sorted(nodes)]
 
 
-def _listed(call: Callable[..., Any], kind: str) -> Iterator[tuple[str, Value]]:
-    for item in _items(call, kind):
-        name = item["metadata"]["name"]
-        yield name, Value(item, partial(lambda label, _keys: label, f"{kind}/{name}"))
-
-
-def _items(call: Callable[..., Any], kind: str) -> Iterable[Any]:
-    """As plain JSON: building the client's models takes far longer than the request."""
-    from kubernetes.client.exceptions import ApiException
-    from urllib3.exceptions import HTTPError
-
-    token = None
-    while True:
-        try:
-            response = call(
-                limit=PAGE_SIZE, _continue=token, _preload_content=False, _request_timeout=_TIMEOUT
-            )
-            if response.status != 200:
-                raise ApiException(response.status, response.reason)
-            page = json.loads(response.data)
-            items, token = page["items"] or [], page["metadata"].get("continue")
-        except ApiException as error:
-            if error.status == 404 and kind == zones.KIND:  # no CRD
-                return
-            advice = _ADVICE.get(error.status or 0, "Check --kubeconfig and --context.")
-            raise HostError(
-                f"cannot list {kind} objects: {error.status} {error.reason}\n  {advice}"
-            ) from None
-        except (HTTPError, OSError, ValueError, LookupError, TypeError) as error:
-            raise HostError(
-                f"the cluster did not answer: {getattr(error, 'reason', None) or error}\n"
-                "  Check the network, --kubeconfig and --context."
-            ) from None
-        yield from items
-        if not token:
-            return
+def _failure(error: ApiError, kind: str) -> HostError:
+    if error.status in (0, 200):
+        fix = "Check the network, --kubeconfig and --context."
+        return HostError(f"the cluster did not answer: {error.reason}\n  {fix}")
+    phrase = next((each.phrase for each in HTTPStatus if each == error.status), error.reason)
+    fix = _ADVICE.get(error.status, "Check --kubeconfig and --context.")
+    return HostError(f"cannot list {kind} objects: {error.status} {phrase}\n  {fix}")

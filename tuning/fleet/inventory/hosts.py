@@ -5,7 +5,7 @@ import ipaddress
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Optional
@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Optional
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from tuning.fleet.inventory.node_groups import NodeFinder, NodeQuery, ask_cluster
 from tuning.fleet.inventory.passwords import Password
 from tuning.model.errors import InputError, Problem
 from tuning.profile.section import Section, validated
@@ -179,22 +180,6 @@ class Host:
     sudo_password: Optional[Password] = None
 
 
-@dataclass(frozen=True)
-class NodeQuery:
-    """A group's question to its cluster."""
-
-    group: str
-    selector: str
-    address_type: str
-    kubeconfig: Optional[str]
-    context: Optional[str]
-    source: str
-
-    def error(self, cause: str, fix: str) -> InputError:
-        return InputError(Problem(f"groups.{self.group}.selector", cause, fix, self.source))
-
-
-NodeFinder = Callable[[NodeQuery], Mapping[str, str]]  # to each Node's name and address
 _INHERITED = [
     name for name in Host.__dataclass_fields__ if name not in ("name", "groups", "source")
 ]
@@ -237,12 +222,6 @@ def expand(pattern: str) -> Iterator[str]:
 
 def is_inventory(document: Document) -> bool:
     return bool({"groups", "defaults", "hosts"} & set(document.data))
-
-
-def ask_cluster(query: NodeQuery) -> Mapping[str, str]:
-    from tuning.fleet.cluster.node_listing import listed_nodes
-
-    return listed_nodes(query)
 
 
 def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Host]:

@@ -1,17 +1,58 @@
-"""A label selector's Nodes, as `snapshot` records them for work with no cluster."""
+"""A label selector's Nodes, from the cluster, or as `snapshot` records them for work with none."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from tuning.fleet.inventory.hosts import NodeQuery
+from tuning.fleet.cluster.node import ApiError
 from tuning.host.machine import Machine
-from tuning.model.errors import InputError, Problem
+from tuning.model.errors import HostError, InputError, Problem
 from tuning.profile.yaml_file import read_text
 
 _FIX = "Run `nodetune snapshot` where the cluster can be reached, and commit its files."
+
+
+@dataclass(frozen=True)
+class NodeQuery:
+    """A group's question to its cluster."""
+
+    group: str
+    selector: str
+    address_type: str
+    kubeconfig: str | None
+    context: str | None
+    source: str
+
+    def error(self, cause: str, fix: str) -> InputError:
+        return InputError(Problem(f"groups.{self.group}.selector", cause, fix, self.source))
+
+
+NodeFinder = Callable[[NodeQuery], Mapping[str, str]]  # to each Node's name and address
+
+
+def ask_cluster(query: NodeQuery) -> dict[str, str]:
+    from tuning.fleet.cluster.status import Cluster
+
+    fix = "Check the group's `kubeconfig` and `context`."
+    try:
+        cluster = Cluster(query.kubeconfig, query.context)
+        found = cluster.addresses(query.selector, query.address_type)
+    except InputError as error:
+        raise query.error(error.problems[0].cause, fix) from None
+    except ApiError as error:
+        cause, _ = cluster.explained(error)
+        if error.status == 400:
+            raise query.error(cause, "Write labels as for kubectl, such as pool=batch.") from None
+        raise HostError(
+            str(query.error(cause, f"{fix} Their user needs `list` on nodes."))
+        ) from None
+    for name, address in found.items():
+        if not address:
+            raise query.error(f"{name} has no {query.address_type}", "Set `nodeAddress`.")
+    return dict(sorted(found.items()))
 
 
 def _name(query: NodeQuery) -> str:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import gevent
 
+from tuning.fleet.cluster.evictions import NodePod, objection, to_evict
 from tuning.fleet.cluster.node import FIELD_MANAGER, ApiError, Node, node_of
-from tuning.fleet.rollout.evictions import Tenant, objection, to_evict
 from tuning.fleet.rollout.halt import Halt
-from tuning.fleet.rollout.rules import Rules, format_time
+from tuning.fleet.rules import Rules, format_time
 from tuning.model.errors import HostError
 from tuning.model.quantity import counted
 
@@ -39,7 +39,7 @@ class NodeHandle:
 
     def drain(self, rules: Rules, halt: Halt, tell: Callable[[str], None]) -> None:
         deadline = time.monotonic() + rules.drain_timeout
-        pods = _persistently(lambda: self._api.tenants(self.name))
+        pods = _persistently(lambda: self._api.pods(self.name))
         first_seen = {pod.uid for pod in pods}
         _require_consent(to_evict(pods, first_seen), rules)
         halt.check()
@@ -50,7 +50,7 @@ class NodeHandle:
         said = ""
         while True:
             try:
-                pods = to_evict(self._api.tenants(self.name), first_seen)
+                pods = to_evict(self._api.pods(self.name), first_seen)
                 if not pods:
                     return
                 _require_consent(pods, rules)
@@ -75,7 +75,7 @@ class NodeHandle:
             halt.wait(POLL)
             halt.check()
 
-    def _evict(self, pods: list[Tenant]) -> list[str]:
+    def _evict(self, pods: list[NodePod]) -> list[str]:
         """While one pod cannot go, the others stay: a drain that fails should disturb nothing.
 
         The blocked pod is still asked for real, since some operators move a pod only then.
@@ -87,7 +87,7 @@ class NodeHandle:
             f"pod {pod} has not ended yet" for pod in pods
         ]
 
-    def _refusal(self, pod: Tenant, dry_run: bool) -> str | None:
+    def _refusal(self, pod: NodePod, dry_run: bool) -> str | None:
         try:
             self._api.evict(pod, dry_run)
         except ApiError as error:
@@ -119,7 +119,7 @@ class NodeHandle:
             self.has_our_cordon = False
 
 
-def _require_consent(pods: list[Tenant], rules: Rules) -> None:
+def _require_consent(pods: list[NodePod], rules: Rules) -> None:
     why = objection(pods, rules.evict)
     if why:
         raise HostError(f"it cannot be drained\n{why}")

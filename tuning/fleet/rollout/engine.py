@@ -15,10 +15,10 @@ from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.halt import Halt
 from tuning.fleet.rollout.outages import Outages
-from tuning.fleet.rollout.rules import Rules, format_time
 from tuning.fleet.rollout.runs import Run, Stage
 from tuning.fleet.rollout.turn import Shared, Turn
 from tuning.fleet.rollout.waves import Wave, next_wave
+from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link
 from tuning.model.quantity import counted
 from tuning.model.wire import Result

@@ -70,7 +70,7 @@ def _huge_page_checks(node: Node, topology: Topology) -> Iterator[Check]:
 
 
 def faults(checks: Sequence[Check], kubelet_unit: str | None, may_pend: bool) -> list[str]:
-    """Only the node's own state counts: a tenant's unplaceable pod stops no rollout."""
+    """Only the node's own state counts: a pod that cannot be placed stops no rollout."""
     passing = (Status.OK, Status.PENDING) if may_pend else (Status.OK,)
     return [
         f"{check.target} is {_first_line(check.found)}, not {_first_line(check.wanted)}"

@@ -1,8 +1,9 @@
-"""Finding each host's Node, before anything is changed."""
+"""Finding each host's Node, before anything is changed or checked."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Optional
 
 from tuning.fleet.cluster.api import ClusterApi
@@ -10,8 +11,10 @@ from tuning.fleet.cluster.node import ApiError, by_boot_id, node_of
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.rollout.health import node_checks
 from tuning.fleet.transport.session import Session
 from tuning.model.errors import HostError
+from tuning.model.setting import Check, Status
 
 ClusterName = tuple[Optional[str], Optional[str]]  # a kubeconfig and a context
 _ADVICE = {
@@ -62,3 +65,22 @@ def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[s
 
     session.for_each(jobs, find)
     return handles
+
+
+def add_cluster_checks(jobs: Sequence[Job], kubeconfig: Path | None, context: str | None) -> None:
+    """For `verify`: what the scheduler believes about each host."""
+    api = ClusterApi(str(kubeconfig) if kubeconfig else None, context)
+    try:
+        # The boot id ties a Node to the very machine that we read, whatever either is called.
+        nodes = by_boot_id(api.nodes())
+        advice = "No Node of this cluster reports this machine's boot id. Check the context."
+    except ApiError as error:
+        nodes, advice = {}, f"The cluster could not be read: {error}"
+    for job in jobs:
+        if job.live and job.plan and job.snapshot and job.snapshot.kubelet.joined:
+            node = nodes.get(job.live.boot_id)
+            job.checks += (
+                node_checks(node, job.plan.desired, job.snapshot, job.live.boot_id)
+                if node
+                else [Check("Node", Status.UNKNOWN, "Ready", None, advice)]
+            )

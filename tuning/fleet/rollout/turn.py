@@ -14,9 +14,9 @@ from tuning.fleet.rollout import health, unchecked
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.halt import Halt, HaltedError
 from tuning.fleet.rollout.outages import Outages
-from tuning.fleet.rollout.rules import Rules, format_time
 from tuning.fleet.rollout.runs import Run, Stage, Visit
 from tuning.fleet.rollout.unchecked import Mark
+from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link, UnreachableError
 from tuning.model.errors import HostError
 from tuning.model.ledger import Desired

@@ -20,7 +20,7 @@ from pyinfra.context import ctx_host
 
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.packaging.program import node_digest
-from tuning.fleet.rollout.rules import Rules, format_time
+from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport import host_commands as errands
 from tuning.fleet.transport import remote
 from tuning.model import layout

@@ -10,7 +10,8 @@ from pyinfra import logger
 from pyinfra.api.exceptions import InventoryError
 
 from tuning.fleet.inventory.formats import inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import Host, ask_cluster
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.node_groups import ask_cluster
 from tuning.fleet.transport.tunnel import Tunnel, host_key_checking
 from tuning.model.errors import HostError, InputError
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from tuning.fleet.job import Job
-from tuning.fleet.rollout.rules import format_time
+from tuning.fleet.rules import format_time
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.alike import folded
 from tuning.model.quantity import counted

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from tuning.fleet.rollout.rules import EMPTY_DIR, UNMANAGED
-
+UNMANAGED, EMPTY_DIR = "unmanaged", "emptydir"
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 _LOSSES = {
     UNMANAGED: "has no controller, so nothing would start it again",
@@ -16,7 +15,7 @@ _LOSSES = {
 
 
 @dataclass(frozen=True)
-class Tenant:
+class NodePod:
     namespace: str
     name: str
     uid: str
@@ -29,13 +28,13 @@ class Tenant:
         return f"{self.namespace}/{self.name}"
 
 
-def tenant_from(manifest: dict[str, Any]) -> Tenant:
+def pod_from(manifest: dict[str, Any]) -> NodePod:
     metadata, spec = manifest["metadata"], manifest["spec"]
     owners = [
         each["kind"] for each in metadata.get("ownerReferences", ()) if each.get("controller")
     ]
     has_scratch = any("emptyDir" in volume for volume in spec.get("volumes", ()))
-    return Tenant(
+    return NodePod(
         metadata["namespace"],
         metadata["name"],
         metadata["uid"],
@@ -53,14 +52,14 @@ def _tolerates_cordon(toleration: dict[str, Any]) -> bool:
     return (key, effect) == (_CORDON_TAINT, "NoSchedule")
 
 
-def to_evict(pods: Collection[Tenant], first_seen: Collection[str]) -> list[Tenant]:
+def to_evict(pods: Collection[NodePod], first_seen: Collection[str]) -> list[NodePod]:
     """A pod that ignores the cordon would come back for ever, so it is evicted only once."""
     return [
         pod for pod in pods if not pod.stays and (pod.uid in first_seen or not pod.ignores_cordon)
     ]
 
 
-def objection(pods: Collection[Tenant], accepted: Collection[str]) -> str | None:
+def objection(pods: Collection[NodePod], accepted: Collection[str]) -> str | None:
     """Why these pods may not be evicted, with the fix."""
     losses = [
         (pod, loss)

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 DRAIN, REBOOT = "drain", "reboot"
-UNMANAGED, EMPTY_DIR = "unmanaged", "emptydir"
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 

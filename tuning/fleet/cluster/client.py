@@ -1,0 +1,143 @@
+"""The controller's one way to the API server. Each caller words the failures for its own command.
+
+The kubernetes library supplies the credentials and the connection. Answers are read as plain JSON:
+its models take many times longer to build than the request, and refuse what a newer server may
+send. It is slow to load, so import this module only when a cluster is to be asked.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration, rest
+
+import tuning
+from tuning.fleet.cluster.node import ApiError
+
+PAGE_SIZE = 500
+NODES = "/api/v1/nodes"
+JSON = "application/json"
+_TIMEOUT = urllib3.Timeout(connect=10, read=70)  # the server itself gives up after 60 s
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+T = TypeVar("T")
+
+
+class KubeconfigError(Exception):
+    """The message is only the cause."""
+
+
+def kubeconfig_files(given: str | Path | None) -> str:
+    return str(given or os.environ.get("KUBECONFIG") or "~/.kube/config")
+
+
+class Client:
+    """Calls raise ApiError. Each takes `read`, which makes a value of an object in the answer."""
+
+    def __init__(
+        self, files: str, context: str | None, retries: urllib3.Retry | None = None
+    ) -> None:
+        self._settings: Any = Configuration()
+        try:
+            config.load_kube_config(files, context, self._settings, persist_config=False)
+            self._pool = rest.RESTClientObject(self._settings).pool_manager
+            self.server: str = self._settings.host.rstrip("/")
+        except Exception as error:  # the loader raises whatever a malformed file leads to
+            # Later lines may quote a secret.
+            raise KubeconfigError(str(error).partition("\n")[0]) from None
+        self.name, self._retries = f"context {context}" if context else self.server, retries
+        if not self._settings.verify_ssl:  # the user chose it; do not warn at each call
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def call(
+        self, read: Callable[[Any], T], method: str, path: str, body: Any = None, **query: str
+    ) -> T:
+        return self._parsed(read, self._send(method, path, query, body, JSON))
+
+    def items(
+        self, read: Callable[[Any], T], path: str, accept: str = JSON, **query: str
+    ) -> list[T]:
+        """Of every page. The server prepares each while the one before is being read."""
+        found: list[T] = []
+
+        def ask(token: str) -> Future[Any]:
+            paging = {"limit": str(PAGE_SIZE), "continue": token}
+            return _in_background(partial(self._send, "GET", path, query | paging, None, accept))
+
+        def read_page(page: Any) -> Future[Any] | None:
+            token = page["metadata"].get("continue")
+            following = ask(token) if token else None
+            found.extend(map(read, page["items"] or ()))
+            return following
+
+        coming: Future[Any] | None = ask("")
+        while coming:
+            coming = self._parsed(read_page, coming.result())
+        return found
+
+    def _send(self, method: str, path: str, query: dict[str, str], body: Any, accept: str) -> Any:
+        # Asked for each time, since a rollout can outlast a token.
+        headers = {each["key"]: each["value"] for each in self._settings.auth_settings().values()}
+        headers |= {
+            "Accept": accept,
+            "Accept-Encoding": "gzip",
+            "Content-Type": "application/strategic-merge-patch+json" if method == "PATCH" else JSON,
+            "User-Agent": f"nodetune/{tuning.__version__}",
+        }
+        given = urlencode({key: each for key, each in query.items() if each}, errors="replace")
+        try:
+            return self._pool.urlopen(
+                method,
+                f"{self.server}{path}?{given}".removesuffix("?"),
+                body=None if body is None else json.dumps(body),
+                headers=headers,
+                timeout=_TIMEOUT,
+                retries=self._retries,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause = getattr(error, "reason", None) or error
+            raise ApiError(self.name, 0, str(cause.__cause__ or cause)) from None
+        except ValueError:  # its message would quote the token
+            raise ApiError(self.name, 0, "the token is not one line of text") from None
+
+    def _parsed(self, read: Callable[[Any], T], response: Any) -> T:
+        reason = response.reason or "no reason given"
+        try:
+            if 200 <= response.status < 300:
+                reason = "that is not what a Kubernetes API server sends"
+                return read(json.loads(response.data))
+            reason = _explanation(json.loads(response.data)) or reason
+        except _MALFORMED:
+            pass  # a proxy's page
+        raise ApiError(self.name, response.status, " ".join(reason.split())[:500])
+
+
+def _in_background(call: Callable[[], T]) -> Future[T]:
+    answer: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # an executor would delay Ctrl-C
+    return answer
+
+
+def _explanation(status: dict[str, Any]) -> str:
+    """A refused eviction names its disruption budget only among the causes."""
+    causes = [each.get("message", "") for each in status.get("details", {}).get("causes", ())]
+    return " ".join(
+        [status["message"], *(each for each in causes if each not in status["message"])]
+    )

@@ -136,7 +136,7 @@ def generated_files() -> dict[Path, str]:
     profile, page = json_schema(ProfileFile), ROOT / "docs/profile.md"
     return {
         ROOT / "profiles/schema.json": json.dumps(profile, indent=2) + "\n",
-        ROOT / "docs/plan.svg": picture("plan --offline --limit trading-1.example.com", "  + /"),
+        ROOT / "docs/plan.svg": picture("plan --offline --limit trading-1.example.com"),
         page: _with_tables(
             page.read_text("utf-8"),
             profile=reference_table(profile),

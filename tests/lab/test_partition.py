@@ -200,14 +200,15 @@ def test_pyinfra_does_the_same(lab, before):
     run([*lab.command, "init", project], env=lab.environment)
     lab.write_inventory(project, PROFILE)
 
-    def pyinfra(option):
-        command = [sys.executable, "-m", "pyinfra", "inventory/hosts.py", "deploy.py", option]
+    def pyinfra(*options):
+        command = [sys.executable, "-m", "pyinfra", "inventory/hosts.py", "deploy.py", *options]
         return run(command, env=lab.environment, cwd=project).stderr
 
-    plan = run([*lab.command, "plan"], env=lab.environment, cwd=project).stdout
-    dry = pyinfra("--dry")
-    assert "system.slice AllowedCPUs" in plan
-    assert all(line in dry for line in plan.splitlines())
+    for flags, words in (([], "host work"), (["-v"], "system.slice AllowedCPUs")):
+        plan = run([*lab.command, "plan", *flags], env=lab.environment, cwd=project).stdout
+        dry = pyinfra("--dry", *flags)
+        assert words in plan
+        assert all(line in dry for line in plan.splitlines())
     assert lab.state() == before
     pids = lab.pod_pids()
     pyinfra("-y")

@@ -148,3 +148,14 @@ def test_verify_tells_of_a_change_that_was_undone(nodetune, fleet):
     host.node.rejects = "reservedSystemCPUs"
     assert nodetune("apply -y").each("result") == ["rolled-back"]
     assert "failed, and has been undone" in nodetune("verify", text=True).out
+
+
+def test_each_changing_command_shows_its_plan_in_brief_or_in_full(fleet, nodetune):
+    fleet.add("a")
+    fleet.write(2)
+    for command in ("apply", "rollback --all", "apply", "remove --all"):
+        out = nodetune(f"{command} -y", text=True).out
+        assert "~ kubelet restarts" in out and "10-nodetune.conf" not in out
+    for command in ("apply", "rollback --all", "apply", "remove --all"):
+        out = nodetune(f"{command} -y -v", text=True).out
+        assert "kubelet reservedSystemCPUs" in out and "10-nodetune.conf" in out

@@ -40,14 +40,8 @@ def _spans(line, y):
         column += len(text)
 
 
-def picture(arguments, until):
-    """Of the output before the first line that holds `until`."""
-    lines = [Text(f"$ nodetune {arguments}"), Text()]
-    for line in Text.from_ansi(_output(arguments)).split():
-        if until in line.plain:
-            break
-        lines.append(line)
-    lines.append(Text("  …"))
+def picture(arguments):
+    lines = [Text(f"$ nodetune {arguments}"), Text(), *Text.from_ansi(_output(arguments)).split()]
     width = 2 * MARGIN + CELL * max(len(line.plain.rstrip()) for line in lines)
     height = 2 * MARGIN + LINE * len(lines)
     spans = (s for row, line in enumerate(lines, 1) for s in _spans(line, MARGIN + LINE * row - 5))

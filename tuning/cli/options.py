@@ -14,6 +14,9 @@ format_option = click.option(
     callback=lambda _context, _option, name: Output(name),
     help="With json, one document on standard output.",
 )
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Show every setting and file by its own name."
+)
 diff_option = click.option(
-    "--diff", "with_diff", is_flag=True, help="Show the text of each file's change."
+    "--diff", "with_diff", is_flag=True, help="As -v, with the text of each file's change."
 )

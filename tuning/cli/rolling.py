@@ -56,7 +56,7 @@ class Rolling:
 
     def carry_out(self, goal: Goal, jobs: list[Job], undo_on_failure: bool) -> int:
         output, choices = self._output, self._choices
-        plans = plan_text.fleet_lines(jobs, choices.with_diff, None)
+        plans = plan_text.fleet_lines(jobs, choices.with_diff, None, choices.verbose)
         (output.tell if output.is_json and not choices.yes else output.show)(plans)
         nodes = self._locate(jobs)
         for job in jobs:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tuning.cli.options import diff_option
+from tuning.cli.options import diff_option, verbose_option
 from tuning.fleet.cluster.evictions import EMPTY_DIR, UNMANAGED
 from tuning.fleet.rules import (
     DRAIN,
@@ -34,6 +34,7 @@ class Choices:
     kubeconfig: str | None
     context: str | None
     no_cluster: bool
+    verbose: bool = False
 
 
 def _parsed(name: str, parse: Callable[[Any], Any], **settings: Any) -> _Option:
@@ -76,6 +77,7 @@ def _words(name: str, known: tuple[str, ...], text: str) -> _Option:
 host_timeout_option = _time("--host-timeout", "Give up on a host that is silent for this long.")
 _OPTIONS = (
     click.option("-y", "--yes", is_flag=True, help="Do not ask."),
+    verbose_option,
     diff_option,
     _count("--canary", 0, "Hosts of each profile that go first. If one fails, no other starts."),
     _share("--wave", 1, "Hosts in each later wave."),

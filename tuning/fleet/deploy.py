@@ -166,5 +166,6 @@ def tune(profile: str | os.PathLike[str] | None = None, allow_drain: bool = Fals
     if job.error:
         raise DeployError(job.error)  # before any operation runs, on any host
     fleet.jobs.append(job)
-    _say(display.plan_lines(job, with_diff=current_state.config.DIFF))
+    verbose = current_state.print_noop_info  # pyinfra's -v
+    _say(display.plan_lines(job, current_state.config.DIFF, verbose))
     _roll_out(name="Tune the node", job=job, fleet=fleet, _serial=True)

@@ -13,7 +13,7 @@ from tuning.cli.baseline import read_baseline
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, WORK_REMAINS, error_code, exit_code
 from tuning.cli.jobs import examined_offline
-from tuning.cli.options import diff_option
+from tuning.cli.options import diff_option, verbose_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.fleet.job import Goal, Job
@@ -27,6 +27,7 @@ from tuning.model.idset import format_list
 
 @click.command()
 @target_options
+@verbose_option
 @diff_option
 @click.option("--check", is_flag=True, help="Exit 3 if anything would change.")
 @click.option("--against", metavar="GIT_REF", help="Offline: only what changed since a revision.")
@@ -48,6 +49,7 @@ def plan(
     against: str | None,
     out: Path | None,
     output: Output,
+    verbose: bool = False,
 ) -> int:
     """Show the CPU map, the reasons and what would change."""
     try:
@@ -63,7 +65,7 @@ def plan(
     elif output.is_json:
         _write_document(jobs, baseline, output)
     else:
-        output.show(plan_text.fleet_lines(jobs, with_diff, baseline))
+        output.show(plan_text.fleet_lines(jobs, with_diff, baseline, verbose))
     output.tell(plan_text.error_texts(jobs))
     return exit_code([WORK_REMAINS if check and changing(jobs) else DONE, *map(error_code, jobs)])
 

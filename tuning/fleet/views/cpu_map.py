@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 
+from tuning.fleet.views.columns import WIDTH, side_by_side, styled, table, wrapped
 from tuning.model.allocation import Allocation
 from tuning.model.idset import IdSet, format_list, union
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
@@ -21,7 +22,7 @@ _MARKS = {
     RECLAIMED: ("b", "yellow"),
 }
 _POOL_COLOURS = ("cyan", "blue", "bright_cyan", "bright_blue")
-_CORES_IN_A_ROW = 16
+_CORES_IN_A_ROW = (16, 12, 8)
 
 
 def summary(topology: Topology) -> str:
@@ -49,15 +50,13 @@ def _marks(allocation: Allocation) -> dict[str, tuple[str, str]]:
     return marks
 
 
-def _rows(topology: Topology, draw: Callable[[IdSet], Text]) -> list[Text]:
+def _rows(topology: Topology, draw: Callable[[IdSet], Text], length: int) -> list[Text]:
     rows = []
     for node in topology.cpu_nodes:
         cores = [draw(core) for core in topology.cores if core & node.cpus]
-        for start in range(0, len(cores), _CORES_IN_A_ROW):
+        for start in range(0, len(cores), length):
             label = "" if start else f"node {node.id}"
-            rows.append(
-                Text(f"  {label:<9}") + Text(" ").join(cores[start : start + _CORES_IN_A_ROW])
-            )
+            rows += wrapped(Text(" ").join(cores[start : start + length]), f"  {label:<9}")
     return rows
 
 
@@ -69,19 +68,22 @@ def allocation_lines(topology: Topology, allocation: Allocation) -> list[Text]:
         return Text.assemble(*(marks[name] for name, cpus in sets.items() if cpus & core))
 
     name_width = max(map(len, sets))
-    list_width = min(24, max(len(format_list(cpus)) for cpus in sets.values()))
-    legend = [
-        Text.assemble(
-            marks[name],
-            f" {name:<{name_width}} {len(cpus):>4}  {format_list(cpus):<{list_width}}   ",
-            (allocation.reasons[name], "dim"),
+    entries = [
+        (
+            Text.assemble("  ", marks[name], f" {name:<{name_width}} {len(cpus):>3}"),
+            Text(format_list(cpus)),
+            styled(allocation.reasons[name], "dim"),
         )
         for name, cpus in sets.items()
     ]
-    rows = _rows(topology, draw)
-    width = max(map(len, rows)) + 5
-    pairs = itertools.zip_longest(rows, legend, fillvalue=Text())
-    return [row + Text(" " * (width - len(row))) + entry if entry else row for row, entry in pairs]
+    legend = [line for lines in table(entries) for line in lines]
+    # The legend goes beside the cores, in shorter rows if need be, or else below them.
+    below = [*_rows(topology, draw, _CORES_IN_A_ROW[0]), *legend]
+    for length in _CORES_IN_A_ROW:
+        beside = side_by_side(_rows(topology, draw, length), legend)
+        if len(beside) <= len(below) and all(line.cell_len <= WIDTH for line in beside):
+            return beside
+    return below
 
 
 def topology_lines(topology: Topology) -> list[Text]:

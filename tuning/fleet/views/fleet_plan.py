@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,30 +10,55 @@ from rich.text import Text
 
 from tuning.fleet.job import Job
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
-from tuning.fleet.views import alike, cpu_map
+from tuning.fleet.views import alike, cpu_map, wording
 from tuning.fleet.views import plan as display
+from tuning.fleet.views.columns import styled, wrapped
 from tuning.model.quantity import counted
 
 
 def fleet_lines(
-    jobs: Sequence[Job], with_diff: bool, baseline: Baseline | None
+    jobs: Sequence[Job], with_diff: bool, baseline: Baseline | None, verbose: bool = False
 ) -> Iterator[Text | str]:
     def fingerprint(job: Job) -> bytes:
-        lines = _host_lines(replace(job, name=""), with_diff, baseline)
-        return hashlib.sha256(ascii(list(map(str, lines))).encode()).digest()
+        """Of the full plan, so that folding never makes two hosts look alike."""
+        lines = [display.heading(replace(job, name="")), *_preface(job, baseline)]
+        lines += display.body_lines(job, with_diff, verbose=True)
+        return hashlib.sha256(ascii([*map(str, lines), wording.brief_rows(job)]).encode()).digest()
 
     shown = [job for job in (changing(jobs) if baseline else jobs) if job.plan]
-    for first, *others in alike.grouped(shown, alike.once_per_plan(fingerprint)):
-        heading, *rest = _host_lines(first, with_diff, baseline)
-        yield from (heading, *same_for(others), *rest)
-    if baseline:
-        yield from (f"! {note}" for note in baseline.notes)
-        if baseline.left:
-            names = ", ".join(alike.folded(baseline.left))
-            yield f"! No longer in the inventory, and tuned until `nodetune remove`: {names}"
+    groups = alike.grouped(shown, alike.once_per_plan(fingerprint))
+    is_dense = len(groups) > 1 and not (verbose or with_diff)
+    rows, warnings = _in_common([group[0] for group in groups]) if is_dense else ([], [])
+    for first, *others in groups:
+        lines = [
+            *wrapped(display.heading(first), indent=2),
+            *map(Text, same_for(others)),
+            *_preface(first, baseline),
+            *display.body_lines(first, with_diff, verbose, [*rows, *warnings]),
+        ]
+        yield from [*filter(None, lines), Text()] if is_dense else lines
+    if rows or warnings:
+        yield Text(f"On each of these {len(shown)} hosts", "bold")
+        yield from (*display.row_lines(rows), *display.warning_lines(warnings), Text())
+    notes = list(baseline.notes) if baseline else []
+    if baseline and baseline.left:
+        names = ", ".join(alike.folded(baseline.left))
+        notes.append(f"No longer in the inventory, and tuned until `nodetune remove`: {names}")
+    yield from (line for note in notes for line in wrapped(styled(note), "! "))
+    yield from display.impact_lines(shown)
     if baseline or len(jobs) > 1:
         against = f", against {baseline.name}" if baseline else ""
-        yield f"{len(changing(jobs))} of {counted(len(jobs), 'host')} would change{against}."
+        total = f"{len(changing(jobs))} of {counted(len(jobs), 'host')} would change{against}."
+        yield from wrapped(styled(total))
+
+
+def _in_common(jobs: Sequence[Job]) -> tuple[list[wording.Row], list[str]]:
+    """The live changes and the warnings of every plan. No host is left looking unchanged."""
+    plans = [wording.brief_rows(job) for job in jobs]
+    live = [row for row in plans[0] if not row.costs and row.subject != wording.RESTARTS]
+    rows = [row for row in live if all(row in plan for plan in plans)]
+    warnings = [each for each in jobs[0].warnings if all(each in job.warnings for job in jobs)]
+    return rows if all(len(plan) > len(rows) for plan in plans) else [], warnings
 
 
 def error_texts(jobs: Sequence[Job]) -> Iterator[Text]:
@@ -46,26 +70,18 @@ def same_for(others: Sequence[Job]) -> list[str]:
     if not others:
         return []
     names = ", ".join(job.name for job in others)
-    return textwrap.wrap(
-        f"The same for {counted(len(others), 'more host')}: {names}",
-        100,
-        initial_indent="  ",
-        subsequent_indent="  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    text = styled(f"The same for {counted(len(others), 'more host')}: {names}")
+    return [line.plain for line in wrapped(text, "  ")]
 
 
-def _host_lines(job: Job, with_diff: bool, baseline: Baseline | None) -> Iterator[Text | str]:
+def _preface(job: Job, baseline: Baseline | None) -> Iterator[Text]:
+    """What stands between a host's heading and its map."""
     assert job.plan and job.snapshot, "only a planned job is shown"
-    heading, *rest = display.plan_lines(job, with_diff)
-    yield heading
     if sections := changed_sections(job):
-        yield f"  The profile changes in: {', '.join(sections)}."
+        yield from wrapped(Text(f"The profile changes in: {', '.join(sections)}."), "  ")
+    yield Text()
     before, after = job.snapshot.ledger.current.allocation, job.plan.desired.allocation
     if baseline and before and after and before.cpus != after.cpus:
-        yield from ("", f"  At {baseline.name}:")
+        yield from wrapped(styled(f"At {baseline.name}:"), "  ")
         yield from cpu_map.allocation_lines(job.snapshot.topology, before)
-        yield from ("", "  Now:")
-        rest = rest[1:]
-    yield from rest
+        yield from (Text(), Text("  Now:"))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from tuning.engine.planner import Plan
 from tuning.fleet.job import Job
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
 from tuning.fleet.views import alike, cpu_map
-from tuning.fleet.views.plan import plan_lines, printable
+from tuning.fleet.views.columns import printable
+from tuning.fleet.views.plan import rules
+from tuning.fleet.views.wording import IMPACTS, restarts_kubelet
 from tuning.model.allocation import Allocation
-from tuning.model.ledger import Desired
 from tuning.model.quantity import counted
 from tuning.model.setting import Change, Impact, Kind
 from tuning.model.topology import Topology
@@ -24,13 +24,6 @@ _MAX_NAMES = 20
 _MAX_ERROR = 4000
 _PODS_UNKNOWN = "Pods are unknown offline"
 _HEAD = f"{MARK}\n## nodetune plan"
-# From the mildest to the worst.
-_IMPACTS = {
-    Impact.LIVE: "live",
-    Impact.KUBELET_RESTART: "kubelet restart",
-    Impact.DRAIN: "drain",
-    Impact.REBOOT: "reboot",
-}
 _FILES = (Kind.FILE, Kind.PROGRAM, Kind.LINK)
 
 
@@ -79,7 +72,7 @@ def _fitted(summary: str, parts: Sequence[_Part], limit: int) -> str:
     if chosen != [part.forms[-1] for part in parts]:
         hidden = sum(part.hosts for part in parts[len(chosen) :])
         lost = f"{counted(hidden, 'host')} and some detail are" if hidden else "Some detail is"
-        closing = [f"_{lost} left out, to fit in a comment. `--format text` shows everything._"]
+        closing = [f"_{lost} left out, to fit in a comment. `--format text -v` shows everything._"]
     return "\n\n".join([summary, *chosen, *closing]) + "\n"
 
 
@@ -89,13 +82,7 @@ def _size(text: str) -> int:
 
 def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
     impacts = [{change.impact for change in job.changes} for job in changed]
-    restarts = sum(
-        Impact.KUBELET_RESTART in found
-        or any(
-            each.target.kind is Kind.KUBELET and each.impact is Impact.DRAIN for each in job.changes
-        )
-        for job, found in zip(changed, impacts)
-    )
+    restarts = sum(any(map(restarts_kubelet, job.changes)) for job in changed)
     drains, reboots = (
         sum(impact in found for found in impacts) for impact in (Impact.DRAIN, Impact.REBOOT)
     )
@@ -127,7 +114,7 @@ def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | N
 
 
 def _severity(job: Job) -> int:
-    return max((list(_IMPACTS).index(change.impact) for change in job.changes), default=0)
+    return max((list(IMPACTS).index(change.impact) for change in job.changes), default=0)
 
 
 def _error_part(group: Sequence[Job]) -> _Part:
@@ -146,7 +133,7 @@ def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     """A title, and then sections from the most telling to the least."""
     assert job.plan and job.snapshot and job.profile, "only a planned job changes"
     topology, sections = job.snapshot.topology, changed_sections(job)
-    worst = list(_IMPACTS.values())[_severity(job)]
+    worst = list(IMPACTS.values())[_severity(job)]
     overview = [
         f"{cpu_map.summary(topology)}."
         + (f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""),
@@ -179,17 +166,11 @@ def _maps(topology: Topology, before: Allocation | None, after: Allocation | Non
 def _rules(job: Job) -> Iterator[str]:
     """What the plan says under its map, such as I/O limits, which are no settings."""
     assert job.plan and job.snapshot, "only a planned job changes"
-    topology = job.snapshot.topology
-
-    def stated(desired: Desired) -> list[str]:
-        bare = replace(job, plan=Plan(desired), changes=[], warnings=[])
-        drawn = cpu_map.allocation_lines(topology, desired.allocation) if desired.allocation else []
-        return [line.plain for line in plan_lines(bare) if line not in drawn]
-
-    before, after = stated(job.snapshot.ledger.current), stated(job.plan.desired)
+    before = list(rules(job, job.snapshot.ledger.current))
+    after = list(rules(job, job.plan.desired))
     lines = [
-        *(f"-{line}" for line in before if line not in after),
-        *(f"+{line}" for line in after if line not in before),
+        *(f"-  {line}" for line in before if line not in after),
+        *(f"+  {line}" for line in after if line not in before),
     ]
     if lines:
         yield _block(lines, "diff")
@@ -202,10 +183,10 @@ def _table(changes: Sequence[Change]) -> str:
                 _code(text).replace("|", "\\|") if text else "unset"
                 for text in (str(each.target), each.before, each.after)
             ),
-            _IMPACTS[each.impact],
+            IMPACTS[each.impact],
             _code(each.reason).replace("|", "\\|") if each.reason else "",
         ]
-        for each in sorted(changes, key=lambda each: -list(_IMPACTS).index(each.impact))
+        for each in sorted(changes, key=lambda each: -list(IMPACTS).index(each.impact))
     )
     head = ["| Setting | Before | After | Impact | Why |", "|---|---|---|---|---|"]
     return "\n".join([*head, *map(_row, rows)])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from rich.text import Text
 
@@ -12,8 +11,11 @@ from tuning.features.blkio.settings import busy_shares
 from tuning.features.blkio.storage_names import find
 from tuning.features.pods.capacity import pool_loads
 from tuning.fleet.job import Job
-from tuning.fleet.views import cpu_map
+from tuning.fleet.views import alike, cpu_map, wording
+from tuning.fleet.views.columns import printable as printable
+from tuning.fleet.views.columns import styled, table, wrapped
 from tuning.model.intent import RECLAIMED, BlockIo
+from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
 from tuning.model.sections.blkio import shown_limit
 from tuning.model.sections.colocation import BATCH_NAMES, Colocation
@@ -21,23 +23,10 @@ from tuning.model.setting import Change, Check, Impact, Kind, Status
 from tuning.model.snapshot import Storage
 from tuning.model.wire import Result
 
-_IMPACTS = {
-    Impact.LIVE: ("live", "dim"),
-    Impact.KUBELET_RESTART: ("kubelet restart; pods keep running", "yellow"),
-    Impact.DRAIN: ("drain", "bold red"),
-    Impact.REBOOT: ("reboot", "bold red"),
-}
+_IMPACT_STYLES = {Impact.LIVE: "dim", Impact.KUBELET_RESTART: "yellow"}
+_SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
+_GRAVE = "bold red"
 _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PENDING: "yellow"}
-_WHOLE_FILES = (Kind.FILE, Kind.PROGRAM, Kind.LINK, Kind.STATE)
-
-
-def printable(text: str) -> str:
-    """Text from a node or a file may not drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
-
-
-def _line(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
 
 
 def heading(job: Job) -> Text:
@@ -45,48 +34,90 @@ def heading(job: Job) -> Text:
         job.profile.name if job.profile else "",
         cpu_map.summary(job.topology) if job.topology else "",
     ]
-    return Text("  ").join([_line(job.name, "bold"), *map(_line, filter(None, facts))])
+    return Text("  ").join([styled(job.name, "bold"), *map(styled, filter(None, facts))])
 
 
 def error_lines(job: Job) -> list[Text]:
-    return [_line(job.error, "red")] if job.error else []
+    return [styled(job.error, "red")] if job.error else []
 
 
-def plan_lines(job: Job, with_diff: bool = False) -> Iterator[Text]:
-    if not (job.plan and job.snapshot):
+def plan_lines(job: Job, with_diff: bool = False, verbose: bool = False) -> Iterator[Text]:
+    if job.plan and job.snapshot:
+        yield from (*wrapped(heading(job), indent=2), Text())
+        yield from (*body_lines(job, with_diff, verbose), *impact_lines([job]))
+
+
+def body_lines(
+    job: Job, with_diff: bool, verbose: bool, said_elsewhere: Collection[wording.Row | str] = ()
+) -> Iterator[Text]:
+    """The map, the rules, the changes and the warnings, each followed by an empty line."""
+    assert job.plan and job.snapshot, "only a planned job is shown"
+    desired, in_full = job.plan.desired, verbose or with_diff
+    if not job.changes:
+        changes = [styled("  No changes.", "green")]
+    elif in_full:
+        changes = list(_full_lines(job.changes, with_diff))
+    else:
+        changes = row_lines([row for row in wording.brief_rows(job) if row not in said_elsewhere])
+    allocation, stated = desired.allocation, rules(job, desired, in_full)
+    for section in (
+        cpu_map.allocation_lines(job.snapshot.topology, allocation) if allocation else [],
+        [line for rule in stated for line in wrapped(styled(rule), "  ", indent=4)],
+        changes,
+        warning_lines([each for each in job.warnings if each not in said_elsewhere]),
+    ):
+        if section:
+            yield from (*section, Text())
+
+
+def warning_lines(warnings: Sequence[str]) -> list[Text]:
+    lead = Text("  ! ", "yellow")
+    return [line for each in warnings for line in wrapped(styled(each, "yellow"), lead)]
+
+
+def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
+    """A host counts under each impact that it has, and is named under the grave ones."""
+    found: dict[Impact, list[str]] = {impact: [] for impact in wording.IMPACTS}
+    impacts = alike.once_per_plan(_impacts)
+    for job in jobs:
+        for impact in impacts(job):
+            found[impact].append(job.name)
+    rows = []
+    for impact, names in found.items():
+        hosts, style = counted(len(names), "host"), _IMPACT_STYLES.get(impact, _GRAVE)
+        if style == _GRAVE:
+            hosts += f": {', '.join(alike.folded(names))}"
+        elif impact is Impact.KUBELET_RESTART and not (found[Impact.DRAIN] or found[Impact.REBOOT]):
+            hosts += "; pods keep running"
+        if names:
+            rows.append((Text(f"Impact: {wording.IMPACTS[impact]}", style), styled(hosts), Text()))
+    for lines in table(rows):
+        yield from lines
+
+
+def _impacts(job: Job) -> set[Impact]:
+    restarts = {Impact.KUBELET_RESTART for each in job.changes if wording.restarts_kubelet(each)}
+    return restarts | {each.impact for each in job.changes}
+
+
+def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
+    """What holds under the map. In brief, without what a warning or a change says as well."""
+    if not (job.snapshot and desired.allocation and desired.intent):
         return
-    desired = job.plan.desired
-    yield from (heading(job), Text())
-    if desired.allocation:
-        yield from cpu_map.allocation_lines(job.snapshot.topology, desired.allocation)
-        yield Text()
-        for load in pool_loads(desired, job.snapshot, job.live):
-            asked = "its pods are unknown"
-            if load.pods is not None:
-                asked = (
-                    f"{format_millis(load.requested_millis or 0)} requested by "
-                    f"{counted(load.pods, 'pod')}"
-                )
-            if load.name == RECLAIMED and desired.intent and desired.intent.colocation.is_on:
-                asked = "and its pods live on what is idle"
-            room = (
-                f"; the scheduler could place {format_millis(load.schedulable_millis)}"
-                if load.schedulable_millis
-                else ""
-            )
-            yield _line(f"  {load.name}: {counted(load.cpus, 'CPU')}, {asked}{room}")
-        if desired.intent:
-            yield from map(_line, _colocation_lines(desired.intent.colocation))
-            for entry in desired.intent.blkio:
-                yield from map(_line, _blkio_lines(entry, job.snapshot.storage or Storage()))
-        yield Text()
-    yield from (
-        _change_lines(job.changes, with_diff) if job.changes else [_line("  No changes.", "green")]
-    )
-    if job.warnings:
-        yield Text()
-        yield from (_line(f"  ! {warning}", "yellow") for warning in job.warnings)
-    yield Text()
+    for load in pool_loads(desired, job.snapshot, job.live):
+        asked = "its pods are unknown"
+        if load.pods is not None:
+            requested = format_millis(load.requested_millis or 0)
+            asked = f"{requested} requested by {counted(load.pods, 'pod')}"
+        if load.name == RECLAIMED and desired.intent.colocation.is_on:
+            asked = "and its pods live on what is idle"
+        if load.schedulable_millis:
+            asked += f"; the scheduler could place {format_millis(load.schedulable_millis)}"
+        if in_full or load.pods is not None:
+            yield f"{load.name}: {counted(load.cpus, 'CPU')}, {asked}"
+    yield from _colocation_lines(desired.intent.colocation)
+    for entry in desired.intent.blkio:
+        yield from _blkio_lines(entry, job.snapshot.storage or Storage(), in_full)
 
 
 def _colocation_lines(rules: Colocation) -> Iterator[str]:
@@ -94,55 +125,59 @@ def _colocation_lines(rules: Colocation) -> Iterator[str]:
     batch, suppression, eviction = rules.batch, rules.suppression, rules.eviction
     if batch:
         yield (
-            f"  batch: offers {' and '.join(BATCH_NAMES[batch.names])}, up to "
+            f"batch: offers {' and '.join(BATCH_NAMES[batch.names])}, up to "
             f"{batch.cpu.threshold:g}% and {batch.memory.threshold:g}% in use"
         )
     if suppression:
         yield (
-            f"  suppression: reclaimed pods borrow shared CPUs by {suppression.policy}, up to "
+            f"suppression: reclaimed pods borrow shared CPUs by {suppression.policy}, up to "
             f"{suppression.threshold:g}% in use"
         )
     if eviction:
-        yield f"  eviction: reclaimed pods leave past {eviction.memory_threshold:g}% of memory"
+        yield f"eviction: reclaimed pods leave past {eviction.memory_threshold:g}% of memory"
 
 
-def _blkio_lines(entry: BlockIo, storage: Storage) -> Iterator[str]:
+def _blkio_lines(entry: BlockIo, storage: Storage, with_shares: bool) -> Iterator[str]:
     place = find(entry.selector, entry.name, storage)
-    if entry.weights and place.disks:
+    if with_shares and entry.weights and place.disks:
         shares = ", ".join(f"{n} {share:.1%}" for n, share in busy_shares(entry.weights).items())
-        yield f"  {entry.name}: while {' or '.join(place.disks)} is busy, {shares}"
+        yield f"{entry.name}: while {' or '.join(place.disks)} is busy, {shares}"
     for name, limits in entry.limits.items() if place.devices else ():
         amounts = ", ".join(f"{key} {shown_limit(key, each)}" for key, each in limits.items())
-        yield f"  {entry.name}: {name} pods together, on {' and '.join(place.devices)}, {amounts}"
+        yield f"{entry.name}: {name} pods together, on {' and '.join(place.devices)}, {amounts}"
 
 
-def _change_lines(changes: list[Change], with_diff: bool) -> Iterator[Text]:
-    values = [each for each in changes if each.target.kind not in _WHOLE_FILES]
-    moves = {each: f"{each.before or 'unset'} → {each.after or 'unset'}" for each in values}
-    target_width = max((len(str(each.target)) for each in values), default=0)
-    move_width = max((len(move) for move in moves.values() if len(move) <= 28), default=0)
-    for change in values:
-        yield _line(
-            f"  ~ {change.target!s:<{target_width}}  {moves[change]:<{move_width}}  "
-        ) + _impact(change)
-    for change in changes:
-        if change.target.kind in _WHOLE_FILES:
-            sign, style = (
-                ("+", "green")
-                if change.before is None
-                else ("-", "red")
-                if change.after is None
-                else ("~", "yellow")
-            )
-            line = Text.assemble("  ", (sign, style), " ", _line(str(change.target)))
-            yield line if change.impact is Impact.LIVE else line + Text("  ") + _impact(change)
+def _laid_out(rows: Sequence[wording.Row], impacts: Sequence[Text]) -> Iterator[list[Text]]:
+    def label(row: wording.Row) -> Text:
+        style = _GRAVE if row.costs else "yellow" if row.subject == wording.RESTARTS else ""
+        sign = row.sign, _SIGN_STYLES[row.sign]
+        return Text.assemble("  ", sign, " ", styled(row.subject, style))
+
+    cells = [(label(row), styled(row.detail), impact) for row, impact in zip(rows, impacts)]
+    for row, lines in zip(rows, table(cells)):
+        yield lines + [
+            line for cost in row.costs for line in wrapped(styled(cost, _GRAVE), " " * 6)
+        ]
+
+
+def row_lines(rows: Sequence[wording.Row]) -> list[Text]:
+    return [line for lines in _laid_out(rows, [Text()] * len(rows)) for line in lines]
+
+
+def _full_lines(changes: Sequence[Change], with_diff: bool) -> Iterator[Text]:
+    """Values, then files: long paths should not push the values aside."""
+    for is_file in (False, True):
+        part = [each for each in changes if (each.target.kind in wording.WHOLE_FILES) == is_file]
+        impacts = [
+            Text()
+            if is_file and each.impact is Impact.LIVE
+            else Text(wording.IMPACTS[each.impact], _IMPACT_STYLES.get(each.impact, _GRAVE))
+            for each in part
+        ]
+        for change, lines in zip(part, _laid_out(list(map(wording.full_row, part)), impacts)):
+            yield from lines
             if with_diff and change.target.kind is Kind.FILE:
                 yield from _file_diff(change)
-
-
-def _impact(change: Change) -> Text:
-    label, style = _IMPACTS[change.impact]
-    return _line(f"{label}: {change.reason}" if change.impact is Impact.DRAIN else label, style)
 
 
 def _file_diff(change: Change) -> Iterator[Text]:
@@ -150,7 +185,7 @@ def _file_diff(change: Change) -> Iterator[Text]:
     for line in difflib.unified_diff(
         before, after, f"a{change.target}", f"b{change.target}", lineterm=""
     ):
-        yield _line(f"      {line}", {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""))
+        yield Text(printable(f"      {line}"), _SIGN_STYLES.get(line[:1], ""))
 
 
 def _brief(value: str | None) -> str:
@@ -168,10 +203,12 @@ def check_lines(checks: list[Check], with_passes: bool = False) -> Iterator[Text
         if check.status is not Status.OK:
             wanted, found = _brief(check.wanted), _brief(check.found)
             detail = "its text differs" if wanted == found else f"wanted {wanted}, found {found}"
-            yield _line(f"  {check.status.value:<13}", "red") + _line(f"{check.target}: {detail}")
-            yield _line(f"  {'':<13}{check.advice}", "dim")
+            yield styled(f"  {check.status.value:<13}", "red") + styled(f"{check.target}: {detail}")
+            yield styled(f"  {'':<13}{check.advice}", "dim")
         elif with_passes:
-            yield _line(f"  {'ok':<13}", "green") + _line(f"{check.target}: {_brief(check.found)}")
+            yield styled(f"  {'ok':<13}", "green") + styled(
+                f"{check.target}: {_brief(check.found)}"
+            )
 
 
 def tally(checks: list[Check]) -> str:
@@ -185,7 +222,7 @@ def outcome_lines(job: Job) -> Iterator[Text]:
     verified = job.checks and job.result in (Result.CHANGED, Result.UNCHANGED)
     result = Text(job.result.value, _RESULT_STYLES.get(job.result, "red"))
     yield Text.assemble(
-        _line(job.name, "bold"), "  ", result, f"  {tally(job.checks)}" if verified else ""
+        styled(job.name, "bold"), "  ", result, f"  {tally(job.checks)}" if verified else ""
     )
     yield from check_lines(job.checks) if verified else error_lines(job)
-    yield from (_line(f"  ! {warning}", "yellow") for warning in job.afterwords)
+    yield from (styled(f"  ! {warning}", "yellow") for warning in job.afterwords)

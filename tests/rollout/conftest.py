@@ -10,7 +10,7 @@ from pyinfra.connectors.util import CommandOutput, OutputLine
 from tests.support.fake_fleet import FakeFleet
 from tests.support.fake_node import bare  # noqa: F401
 from tuning.cli.main import run
-from tuning.fleet.rollout import drain, runs, turn
+from tuning.fleet.rollout import drain, runs, update
 
 
 class Done(NamedTuple):
@@ -61,7 +61,7 @@ def nodetune(fleet, monkeypatch, capsys):
     monkeypatch.setattr(SSHConnector, "connect", connect)
     monkeypatch.setattr(SSHConnector, "disconnect", lambda connector: None)
     monkeypatch.setattr(SSHConnector, "run_shell_command", run_shell_command)
-    monkeypatch.setattr(turn, "POLL", 0.01)
-    monkeypatch.setattr(turn, "SECOND_LOOK", 0)
+    monkeypatch.setattr(update, "POLL", 0.01)
+    monkeypatch.setattr(update, "SECOND_LOOK", 0)
     monkeypatch.setattr(drain, "POLL", 0.01)
     return nodetune

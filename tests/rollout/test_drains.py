@@ -13,8 +13,8 @@ from tests.support.fake_cluster import FakeCluster, pod
 from tuning.engine.probe import BOOT_ID
 from tuning.fleet.cluster.evictions import pod_from, to_evict
 from tuning.fleet.job import Job
-from tuning.fleet.rollout import turn
-from tuning.fleet.transport import host_commands as errands
+from tuning.fleet.rollout import update
+from tuning.fleet.transport import host_commands
 from tuning.model.errors import HostError
 from tuning.model.setting import Impact
 
@@ -251,7 +251,7 @@ def test_a_rollback_gives_back_a_node_that_the_run_left_cordoned(nodetune, fleet
 
 def test_ctrl_c_during_a_drain_gives_the_node_back(nodetune, fleet, cluster, monkeypatch):
     cluster.guarded.add("web-a")
-    monkeypatch.setattr("tuning.fleet.rollout.halt.Halt.wait", lambda *_: interrupt())
+    monkeypatch.setattr("tuning.fleet.rollout.stop_signal.StopSignal.wait", lambda *_: interrupt())
     done = nodetune(DRAIN)
     assert (done.code, done.each("result")) == (130, ["skipped"] * 3)
     assert fleet.order_of(*STEPS) == ["cordon a", "uncordon a"]
@@ -310,7 +310,7 @@ def test_a_node_that_does_not_come_back_stays_cordoned(
     def clock():  # each look takes ten minutes
         return time.monotonic() + 600 * fleet.events.count("probe a")
 
-    monkeypatch.setattr(turn, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(update, "time", SimpleNamespace(monotonic=clock))
     fleet.hosts["a"].hooks.clear()
     done = nodetune("apply -y --allow drain,reboot")
     assert "did not come back from its reboot" in done.each("error")[0]
@@ -328,10 +328,10 @@ def test_a_reboot_that_systemd_refuses_is_reported(tmp_path):
     (tmp_path / "systemctl").chmod(0o755)
     done = subprocess.run(
         [sys.executable, "-I", "-"],
-        input=errands.script(errands.REBOOT),
+        input=host_commands.script(host_commands.REBOOT),
         env={"PATH": str(tmp_path)},  # only the stand-in can be found
         capture_output=True,
         text=True,
     )
     with pytest.raises(HostError, match="systemctl reboot: no --no-block reboot"):
-        errands.answer((done.stdout + done.stderr).splitlines())
+        host_commands.answer((done.stdout + done.stderr).splitlines())

@@ -118,5 +118,5 @@ def test_a_canary_that_could_not_go_back_stays_the_canary(nodetune, fleet, monke
     fleet.add(*"ab")
     fleet.write(1)
     assert "going back failed" in nodetune(APPLY).each("error")[0]
-    assert runs.run_to_undo(runs.LAST).visits["a"].stage is runs.Stage.STARTED
+    assert runs.run_to_undo(runs.LAST).hosts["a"].stage is runs.Stage.STARTED
     assert (nodetune(APPLY).code, "change b" in fleet.events) == (1, False)

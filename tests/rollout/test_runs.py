@@ -113,7 +113,7 @@ def test_a_damaged_record_is_named(nodetune, fleet, stopped):
 
 def test_a_run_under_way_is_not_resumed_beside_itself(nodetune, fleet, stopped):
     other = runs.Run.read(stopped)
-    other.claim()
+    other.lock()
     done = nodetune("apply -y")
     other.release(False)
     assert (done.code, fleet.reserved, "has taken up run" in done.err) == (2, [1, 0], True)
@@ -123,7 +123,7 @@ def test_a_record_that_moved_on_after_it_was_read_is_not_written(nodetune, stopp
     stale = runs.Run.read(stopped)
     run = nodetune("apply -y").document["run"]
     with pytest.raises(InputError, match="has taken up run"):
-        stale.claim()
+        stale.lock()
     assert nodetune(f"rollback -y --run {run}").each("result") == ["changed"] * 2
 
 

@@ -8,7 +8,7 @@ from tests.support.fake_node import DROP_IN, FakeNode
 from tuning.agent import serve
 from tuning.engine.probe import BOOT_ID
 from tuning.fleet.packaging.program import node_program
-from tuning.fleet.transport import host_commands as errands
+from tuning.fleet.transport import host_commands
 from tuning.host import store
 from tuning.model import codec
 from tuning.model.idset import parse_list
@@ -16,7 +16,7 @@ from tuning.model.wire import REPLY_MARK, Request
 
 
 class FakeHost:
-    """`hooks` run at "connect", "probe", "change", "changed" and "reboot"."""
+    """`hooks` run at "connect", "probe", "change", "changed", "reboot" and "foreign"."""
 
     def __init__(self, name, home, events):
         self.name, self.events, self.hooks = name, events, {}
@@ -29,11 +29,14 @@ class FakeHost:
         self.hooks.get(what, lambda: None)()
 
     def answer(self, script):
-        if errands.READ_SYSTEM_UUID in script:
-            return f"nodetune-errand {self.uuid}"
-        if errands.REBOOT in script:
+        if script.strip() == "foreign command":  # of an operation that is not nodetune's
+            self.happen("foreign")
+            return ""
+        if host_commands.READ_SYSTEM_UUID in script:
+            return f"nodetune-answer {self.uuid}"
+        if host_commands.REBOOT in script:
             self.happen("reboot")
-            return "nodetune-errand started"
+            return "nodetune-answer started"
         arguments = ast.literal_eval(script.splitlines()[-1].removeprefix("launch(*")[:-1])
         request = codec.decode(Request, json.loads(arguments[4]))
         self.happen("probe" if request.action == "probe" else "change")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tuning.cli import github
-from tuning.fleet.views.plan import printable
+from tuning.fleet.views.columns import printable
 from tuning.model.quantity import counted
 
 

@@ -93,26 +93,25 @@ class Rolling:
         self, goal: Goal, jobs: list[Job], nodes: dict[str, NodeHandle], undo_on_failure: bool
     ) -> tuple[str | None, str | None]:
         """The run's id, if it touched a host, and why it stopped, if it did."""
-        plans = {(job.name, self._session.address(job)): job.move for job in jobs if job.plan}
+        plans = {(job.name, self._session.address(job)): job.transition for job in jobs if job.plan}
         run = runs.resumed_or_new(goal, plans)
         rules = self._choices.rules
         rollout = Rollout(jobs, nodes, self._session, rules, run, self._tell, self._missing)
         if not rollout.blockers:
             self._output.tell(rollout_display.outline_lines(rollout))
-            if not self._confirmed(len(rollout.turns)):
+            if not self._confirmed(len(rollout.updates)):
                 return None, None
         for job in jobs:
-            if job.has_work and job.refusal and not job.error:
-                job.record(job.refusal)
+            job.record_refusal()
         if rollout.blockers:
-            rollout.go()  # halted, so each host only learns why
+            rollout.go()  # stopped, so each host only learns why
             self._report(jobs)
             self._output.tell(rollout_display.blocker_lines(rollout.blockers))
-            return None, rollout.halt.reason
-        if rollout.turns:
-            self._tell(f"Resuming run {run.id}" if run.visits else f"Run {run.id}")
+            return None, rollout.stop.reason
+        if rollout.updates:
+            self._tell(f"Resuming run {run.id}" if run.hosts else f"Run {run.id}")
             self._go(rollout, run, "Changing", is_whole=not any(job.error for job in jobs))
-        stopped, changed = rollout.halt.reason, run.changed
+        stopped, changed = rollout.stop.reason, run.changed
         if stopped and undo_on_failure and not self._is_interrupted and changed:
             self._undo(run, jobs)
             self._report(jobs, f"Stopped, because {stopped}, and rolled back what it could.")
@@ -123,27 +122,25 @@ class Rolling:
         is_in_force = any(
             job.name in changed and job.result is not Result.ROLLED_BACK for job in jobs
         )
-        if rollout.turns and goal is Goal.APPLY and is_in_force:
+        if rollout.updates and goal is Goal.APPLY and is_in_force:
             self._output.show(
                 [f"To undo the run, with the same target: nodetune rollback --run {run.id}"]
             )
-        return run.id if rollout.turns and run.visits else None, stopped
+        return run.id if rollout.updates and run.hosts else None, stopped
 
     def _go(self, rollout: Rollout, run: runs.Run, verb: str, is_whole: bool) -> None:
-        names = list(rollout.turns)
-        run.claim()
+        names = list(rollout.updates)
+        run.lock()
         try:
             with (
-                contextlib.suppress(
-                    KeyboardInterrupt
-                ),  # the second one; what is known is still told
-                rollout.halt.on_interrupt(self._tell),
+                contextlib.suppress(KeyboardInterrupt),  # a second one; what is known is still told
+                rollout.stop.on_interrupt(self._tell),
                 self._output.progress(verb, len(names), "" if names[1:] else names[0]) as advance,
             ):
                 rollout.on_done = advance
                 rollout.go()
         finally:
-            self._is_interrupted = rollout.halt.is_interrupted
+            self._is_interrupted = rollout.stop.is_interrupted
             run.release(is_whole and rollout.is_finished)
 
     def _undo(self, run: runs.Run, jobs: list[Job]) -> None:
@@ -158,7 +155,7 @@ class Rolling:
                 allow_drain=job.allow_drain,
                 may_sudo=job.may_sudo,
                 allow_reboot=job.allow_reboot,
-                undoes=run.visits[name].move,
+                undoes=run.hosts[name].transition,
             )
             for name, job in done.items()
         ]
@@ -168,12 +165,11 @@ class Rolling:
         )
         record = runs.Run(Goal.ROLLBACK)
         rollout = Rollout(undoing, self._locate(undoing), self._session, rules, record, self._tell)
-        if rollout.turns:
+        if rollout.updates:
             self._go(rollout, record, "Rolling back", is_whole=True)
         for undo in undoing:
-            if undo.has_work and undo.refusal and not undo.error:
-                undo.record(undo.refusal)
-            done[undo.name].take_in(undo)
+            undo.record_refusal()
+            done[undo.name].record_rollback(undo)
 
     def _confirmed(self, count: int) -> bool:
         if self._choices.yes or not count:

@@ -1,4 +1,9 @@
-"""nodetune as a pyinfra deploy, for deploy.py and for other people's deploys."""
+"""nodetune as a pyinfra deploy, for deploy.py and for other people's deploys.
+
+Every host is read and planned while pyinfra prepares. That is the preview, and it finds a bad
+profile before any operation runs. A host on which earlier operations then run commands is read and
+planned again before it is tuned.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from pyinfra import logger
-from pyinfra.api import Host, State, StringCommand, deploy, operation
+from pyinfra.api import Host, StringCommand, deploy, operation
 from pyinfra.api.exceptions import DeployError
-from pyinfra.connectors.util import CommandOutput
 from pyinfra.context import ctx_host
 from pyinfra.context import host as current_host
 from pyinfra.context import state as current_state
@@ -21,6 +25,14 @@ from tuning.fleet.rollout import runs, unchecked
 from tuning.fleet.rollout.engine import Rollout
 from tuning.fleet.rules import DRAIN, REBOOT, Rules, parse_share, parse_time, parse_words
 from tuning.fleet.transport.link import Link, address_of
+from tuning.fleet.transport.pyinfra_internals import (
+    Callback,
+    has_operations,
+    has_run_commands,
+    is_executing,
+    is_verbose,
+    outer_operation,
+)
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.rollout import blocker_lines, disruption_lines, left_out_lines
 from tuning.model.errors import InputError
@@ -42,23 +54,24 @@ class _Fleet:
     def __init__(self, rules: Rules) -> None:
         self.rules, self.link = rules, Link({})
         self.link.timeout = rules.host_timeout
-        self.jobs: list[Job] = []
+        self.jobs: dict[str, Job] = {}
+        self.provisional: set[str] = set()  # hosts whose earlier operations have yet to run
+        self.unplanned: list[str] = []  # hosts whose second reading failed
         self._rollout: Rollout | None = None
-        self._had_turn: set[str] = set()
+        self._done: set[str] = set()
 
     def _begin(self) -> Rollout:
-        plans = {(job.name, self.link.address(job)): job.move for job in self.jobs}
+        jobs = list(self.jobs.values())
+        plans = {(job.name, self.link.address(job)): job.transition for job in jobs if job.plan}
         try:
             self._run = runs.resumed_or_new(Goal.APPLY, plans)
-            self._run.claim()
+            self._run.lock()
         except InputError as error:
             raise DeployError(str(error)) from None
-        others = {
-            host.name: host for host in current_state.inventory if host.name not in self.link.hosts
-        }
+        others = {host.name: host for host in current_state.inventory if host.name not in self.jobs}
         marks = unchecked.find({name: address_of(name, each.data) for name, each in others.items()})
         dead = [name for name in marks if others[name] in current_state.failed_hosts]
-        rollout = Rollout(self.jobs, {}, self.link, self.rules, self._run, logger.info, dead)
+        rollout = Rollout(jobs, {}, self.link, self.rules, self._run, logger.info, dead)
         for line in (
             blocker_lines(rollout.blockers) if rollout.blockers else left_out_lines(list(marks))
         ):
@@ -66,47 +79,73 @@ class _Fleet:
         logger.info("\n".join([f"Run {self._run.id}", *disruption_lines(rollout)]))
         return rollout
 
-    def take_turn(self, job: Job) -> bool:
+    def refresh(self, host: Host) -> None:
+        """Once the host's earlier operations have run."""
+        if has_run_commands(host):
+            earlier = self.jobs[host.name]
+            job = self.jobs[host.name] = earlier.unread()
+            self.link.read(job)
+            if job.error:
+                self.unplanned.append(job.name)
+            elif job.changes != earlier.changes:
+                _say_plan(job)
+            if self._rollout:  # `--serial` takes each host through the whole deploy
+                self._rollout.replace(job)
+                self._done.discard(job.name)
+        self.provisional.discard(host.name)
+        self._release_if_over()
+
+    def update(self, job: Job) -> bool:
         """Whether pyinfra should count it as a success."""
+        if job.name in self.unplanned:
+            _say(display.outcome_lines(job))
+            return False
         rollout = self._rollout = self._rollout or self._begin()
-        if job.name not in rollout.turns:
-            assert job.refusal, "a job with work has a turn, or a reason to have none"
-            job.record(job.refusal)
+        if self.unplanned:  # as it would have stopped the deploy while pyinfra prepared
+            rollout.stop.set(f"{self.unplanned[0]} could not be planned again")
+        if job.name not in rollout.updates:
+            job.record_refusal()
             _say(display.outcome_lines(job))
             return job.result is Result.SKIPPED
-        with rollout.halt.on_interrupt(logger.warning):
+        with rollout.stop.on_interrupt(logger.warning):
             for names in (rollout.leftovers, [job.name]):
-                due = [name for name in names if name not in self._had_turn]
-                self._had_turn.update(due)
+                due = [name for name in names if name in rollout.updates and name not in self._done]
+                self._done.update(due)
                 rollout.go(due)
                 for name in due:
-                    _say(display.outcome_lines(rollout.turns[name].job))
-        if self._had_turn.issuperset(rollout.turns):
-            self._run.release(rollout.is_finished)
+                    _say(display.outcome_lines(rollout.updates[name].job))
+        self._release_if_over()
         # pyinfra's own answer to Ctrl-C is to exit 0.
-        return job.result is Result.CHANGED and not rollout.halt.is_interrupted
+        return job.result is Result.CHANGED and not rollout.stop.is_interrupted
+
+    def _release_if_over(self) -> None:
+        to_come = self.provisional - {host.name for host in current_state.failed_hosts}
+        if self._rollout and not to_come and self._done.issuperset(self._rollout.updates):
+            self._run.release(self._rollout.is_finished)
 
 
-class _Turn(StringCommand):
-    def __init__(self, job: Job, fleet: _Fleet) -> None:
-        super().__init__("nodetune")
-        self._job, self._fleet = job, fleet
-
-    def execute(
-        self, state: State, host: Host, connector_arguments: Any
-    ) -> tuple[bool, CommandOutput]:
-        return self._fleet.take_turn(self._job), CommandOutput([])
+@operation()
+def _refresh(fleet: _Fleet) -> Generator[StringCommand, None, None]:
+    """An operation of its own, so that hosts are read in parallel. It changes nothing."""
+    if is_executing(ctx_host.get()):
+        fleet.refresh(ctx_host.get())
+    yield from ()
 
 
-@operation(_set_in_op=False)  # the transaction is an operation of its own, nested in this one
-def _roll_out(job: Job, fleet: _Fleet) -> Generator[StringCommand, None, None]:
+@outer_operation  # the transaction is nested in it
+def _roll_out(fleet: _Fleet) -> Generator[StringCommand, None, None]:
     """No change yields no command."""
-    if job.has_work:
-        yield _Turn(job, fleet)
+    job = fleet.jobs[current_host.name]
+    if job.has_work or job.name in fleet.unplanned:
+        yield Callback(lambda _arguments: fleet.update(job))
 
 
 def _say(lines: Iterable[Any]) -> None:
     logger.info("\n".join(["", *(line.plain for line in lines)]))
+
+
+def _say_plan(job: Job) -> None:
+    _say(display.plan_lines(job, current_state.config.DIFF, is_verbose(ctx_host.get())))
 
 
 def _setting(name: str, parse: Callable[[str], Any]) -> Any:
@@ -154,9 +193,9 @@ def tune(profile: str | os.PathLike[str] | None = None, allow_drain: bool = Fals
     """Tune the current host to `profile`, or to the one in its `nodetune_profile` data."""
     job, rules = _job_from_host_data(profile, allow_drain), _rules_from_host_data()
     fleets = _fleets_of(current_state.inventory)
-    if not fleets:
+    if all(job.name in each.jobs for each in fleets):  # a host's second call is a run of its own
         fleets.append(_Fleet(rules))
-    fleet = fleets[0]
+    fleet = next(each for each in fleets if job.name not in each.jobs)
     if rules != fleet.rules:
         raise DeployError(
             f"{job.name} has other rollout settings than the rest. Give them once, with --data."
@@ -165,7 +204,9 @@ def tune(profile: str | os.PathLike[str] | None = None, allow_drain: bool = Fals
     fleet.link.read(job)
     if job.error:
         raise DeployError(job.error)  # before any operation runs, on any host
-    fleet.jobs.append(job)
-    verbose = current_state.print_noop_info  # pyinfra's -v
-    _say(display.plan_lines(job, current_state.config.DIFF, verbose))
-    _roll_out(name="Tune the node", job=job, fleet=fleet, _serial=True)
+    fleet.jobs[job.name] = job
+    _say_plan(job)
+    if has_operations(ctx_host.get()):
+        fleet.provisional.add(job.name)
+        _refresh(name="Read the node again if it was changed", fleet=fleet)
+    _roll_out(name="Tune the node", fleet=fleet, _serial=True)

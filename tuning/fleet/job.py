@@ -9,8 +9,8 @@ from tuning.engine import diff, planner
 from tuning.engine.verify import verify
 from tuning.features.noise.report import NoiseReport, noise_report
 from tuning.features.pods.table import Row, pod_rows
-from tuning.fleet.move import Move
 from tuning.fleet.packaging.program import node_digest
+from tuning.fleet.transition import Transition
 from tuning.model.errors import InputError, refusal
 from tuning.model.live import Live
 from tuning.model.noise import Noise
@@ -41,7 +41,7 @@ class Job:
     allow_drain: bool = False
     may_sudo: bool = True
     allow_reboot: bool = False
-    undoes: Move | None = None  # for the rollback of one run: what that run did here
+    undoes: Transition | None = None  # for the rollback of one run: what that run did here
 
     topology: Topology | None = None
     snapshot: Snapshot | None = None
@@ -51,7 +51,7 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     noise: NoiseReport | None = None
-    afterwords: tuple[str, ...] = ()  # the warnings that the change itself brought
+    change_warnings: tuple[str, ...] = ()  # the warnings that the change itself brought
     result: Result = Result.SKIPPED
     error: str | None = None
     input_is_bad: bool = False
@@ -64,6 +64,12 @@ class Job:
     wave: int | None = None
     drained: bool = False
     rebooted: bool = False
+
+    def unread(self) -> Job:
+        """The same request, with nothing found or done."""
+        return Job(
+            self.name, self.goal, self.profile, self.allow_drain, self.may_sudo, self.allow_reboot
+        )
 
     def examine(self, snapshot: Snapshot, live: Live | None) -> None:
         """Plan, diff and verify. `live` is None offline."""
@@ -107,7 +113,7 @@ class Job:
             error = refusal("", "--noise has no CPUs to watch", fix)
             self.fail(str(self.profile.locate(error, self.name)), input_is_bad=True)
 
-    def hear(self, noise: Noise, afterwards: Live) -> None:
+    def record_noise(self, noise: Noise, afterwards: Live) -> None:
         self.noise = noise_report(noise, *filter(None, [self.live, afterwards]))
         self.checks.append(self.noise.check)
 
@@ -145,9 +151,9 @@ class Job:
         return bool(self.changes or held != wanted or (self.live and self.live.interrupted))
 
     @property
-    def move(self) -> Move:
+    def transition(self) -> Transition:
         assert self.plan and self.snapshot, "only a planned job leads somewhere"
-        return Move(self.snapshot.ledger.current.intent, self.plan.desired.intent)
+        return Transition(self.snapshot.ledger.current.intent, self.plan.desired.intent)
 
     def needs(self, impact: Impact) -> bool:
         return any(change.impact is impact for change in self.changes)
@@ -171,6 +177,14 @@ class Job:
             fix = f"Nothing was changed. Add `--allow drain`, and nodetune drains {self.node}."
             why = f"{why.splitlines()[0]}\n{fix}"
         return Outcome(Result.PENDING, why) if why else None
+
+    @property
+    def may_proceed(self) -> bool:
+        return not (self.error or (self.has_work and self.refusal))
+
+    def record_refusal(self) -> None:
+        if self.has_work and self.refusal and not self.error:
+            self.record(self.refusal)
 
     @property
     def pods(self) -> list[Row]:
@@ -203,13 +217,13 @@ class Job:
         self.is_half_changed = outcome.result is Result.FAILED and bool(outcome.changes)
         self.changes = list(outcome.changes) or self.changes
         self.warnings += outcome.warnings
-        self.afterwords = outcome.warnings
+        self.change_warnings = outcome.warnings
 
-    def take_in(self, undo: Job) -> None:
+    def record_rollback(self, undo: Job) -> None:
         """What became of the rollback of this job."""
         if undo.result is Result.UNCHANGED:
             return  # it went back by itself, or its profile never changed
-        self.checks, self.afterwords = undo.checks, undo.afterwords
+        self.checks, self.change_warnings = undo.checks, undo.change_warnings
         cause = self.error or self._named("the run was stopped by failures")
         if undo.error or undo.result is Result.SKIPPED:
             why = (undo.error or "it was not started").removeprefix(f"{self.name}: ")
@@ -220,7 +234,7 @@ class Job:
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
-        self.afterwords += (warning,)
+        self.change_warnings += (warning,)
 
     def _named(self, message: str) -> str:
         return "\n  ".join(f"{self.name}: {message}".splitlines())

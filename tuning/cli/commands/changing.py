@@ -140,7 +140,7 @@ def _change(
 
         for job in jobs:
             job.allow_reboot = REBOOT in choices.allow and not target.local
-            job.undoes = undone.move_at(job.name, session.address(job)) if undone else None
+            job.undoes = undone.transition_at(job.name, session.address(job)) if undone else None
         with output.progress("Reading", len(jobs)) as advance:
             session.examine(advance)
         if reviewed:

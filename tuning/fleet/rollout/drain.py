@@ -1,4 +1,4 @@
-"""Cordoning a Node, evicting its pods, and giving it back."""
+"""Cordoning a Node, evicting its pods, and uncordoning it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import gevent
 
 from tuning.fleet.cluster.evictions import NodePod, objection, to_evict
 from tuning.fleet.cluster.node import FIELD_MANAGER, ApiError, Node, node_of
-from tuning.fleet.rollout.halt import Halt
+from tuning.fleet.rollout.stop_signal import StopSignal
 from tuning.fleet.rules import Rules, format_time
 from tuning.model.errors import HostError
 from tuning.model.quantity import counted
@@ -35,15 +35,15 @@ class NodeHandle:
         return self._api.node(self.name)
 
     def require_machine(self, uuid: str, boot_id: str) -> None:
-        node_of([_persistently(self.read)], self.cluster, uuid, boot_id, to_drain=True)
+        node_of([_with_retries(self.read)], self.cluster, uuid, boot_id, to_drain=True)
 
-    def drain(self, rules: Rules, halt: Halt, tell: Callable[[str], None]) -> None:
+    def drain(self, rules: Rules, stop: StopSignal, tell: Callable[[str], None]) -> None:
         deadline = time.monotonic() + rules.drain_timeout
-        pods = _persistently(lambda: self._api.pods(self.name))
+        pods = _with_retries(lambda: self._api.pods(self.name))
         first_seen = {pod.uid for pod in pods}
         _require_consent(to_evict(pods, first_seen), rules)
-        halt.check()
-        _persistently(self._cordon)
+        stop.check()
+        _with_retries(self._cordon)
         tell(
             f"cordoned {self.name}" if self.has_our_cordon else f"{self.name} was cordoned already"
         )
@@ -72,8 +72,8 @@ class NodeHandle:
                 )
             if news != said:
                 tell(said := news)
-            halt.wait(POLL)
-            halt.check()
+            stop.wait(POLL)
+            stop.check()
 
     def _evict(self, pods: list[NodePod]) -> list[str]:
         """While one pod cannot go, the others stay: a drain that fails should disturb nothing.
@@ -115,7 +115,7 @@ class NodeHandle:
                 self._api.set_cordon(node, False)
 
         if self.has_our_cordon:
-            _persistently(attempt)
+            _with_retries(attempt)
             self.has_our_cordon = False
 
 
@@ -125,7 +125,7 @@ def _require_consent(pods: list[NodePod], rules: Rules) -> None:
         raise HostError(f"it cannot be drained\n{why}")
 
 
-def _persistently(call: Callable[[], T]) -> T:
+def _with_retries(call: Callable[[], T]) -> T:
     """Kubelet writes its Node too, and a change may restart the API server itself."""
     for _ in range(_ATTEMPTS - 1):
         try:

@@ -1,4 +1,4 @@
-"""Taking hosts through their turns in waves, with a gate after each and a budget for failures."""
+"""Taking hosts through their updates in waves, with a gate after each and a budget for failures."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from gevent.pool import Group
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
-from tuning.fleet.rollout.halt import Halt
 from tuning.fleet.rollout.outages import Outages
 from tuning.fleet.rollout.runs import Run, Stage
-from tuning.fleet.rollout.turn import Shared, Turn
+from tuning.fleet.rollout.stop_signal import StopSignal
+from tuning.fleet.rollout.update import HostUpdate, UpdateContext
 from tuning.fleet.rollout.waves import Wave, next_wave
 from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link
@@ -41,57 +41,70 @@ class Rollout:
         missing: Collection[str] = (),
     ) -> None:
         """`missing` are unchecked hosts that belong to the target, but have no job."""
-        self.halt, self.rules, self._run, self._tell = Halt(), rules, run, tell
+        self.stop, self.rules, self._run, self._tell = StopSignal(), rules, run, tell
         cordoned = {name for name, node in nodes.items() if node.has_our_cordon}
         self._outages = Outages(rules.max_unavailable, cordoned)
-        shared = Shared(link, rules, run, self.halt, self._outages, tell)
+        self._context = UpdateContext(link, rules, run, self.stop, self._outages, tell)
         marks = unchecked.find({job.name: link.address(job) for job in jobs})
         # A host that an apply broke must not keep the others from being rolled back by `--run`.
-        self._stoppers = {
+        self._must_pass = {
             job.name
             for job in jobs
             if job.name in marks and not (job.undoes and marks[job.name].goal is Goal.APPLY)
         }
-        ready = [job for job in jobs if not (job.error or (job.has_work and job.refusal))]
+        ready = [job for job in jobs if job.may_proceed]
         # A host whose kubelet is down would prove nothing as a canary, unless a run broke it.
         ready.sort(
             key=lambda job: (job.name in marks) == bool(job.live and job.live.kubelet_healthy)
         )
-        self.turns = {
-            job.name: Turn(job, nodes.get(job.name), marks.get(job.name), shared)
+        self.updates = {
+            job.name: HostUpdate(job, nodes.get(job.name), marks.get(job.name), self._context)
             for job in ready
             if job.has_work or job.name in marks or job.name in cordoned
         }
-        self.blockers = sorted([*self._stoppers.difference(self.turns), *missing])
+        self.blockers = sorted([*self._must_pass.difference(self.updates), *missing])
         if self.blockers:
             self._stop_for(self.blockers)
-        for name in cordoned.difference(self.turns):
+        for name in cordoned.difference(self.updates):
             self._outages.leave(name, is_back=False)
         # Without this, each new attempt would take a broken canary as done, and break the next.
-        left = [name for name in self.turns if name in marks or name in cordoned]
-        self._idle = [name for name in left if not self.turns[name].job.has_work]
-        busy = [name for name in left if self.turns[name].job.has_work]
+        left = [name for name in self.updates if name in marks or name in cordoned]
+        self._idle = [name for name in left if not self.updates[name].job.has_work]
+        busy = [name for name in left if self.updates[name].job.has_work]
         # The cordoned hold places that the others may need for their drains.
         self._repairs = [
             [name for name in busy if name in cordoned],
             [name for name in busy if name not in cordoned],
         ]
         self.leftovers = [*self._idle, *self._repairs[0], *self._repairs[1]]
-        self.budget = rules.max_failures.at_most(len(self.turns))
         self.failed: list[str] = []
-        self._kinds = {name: turn.move.kind for name, turn in self.turns.items()}
+        self._kinds = {name: update.transition.kind for name, update in self.updates.items()}
         # A host that passed, and was rolled back since, proves nothing.
-        passed = run.at(Stage.PASSED).keys() - self.turns.keys()
+        passed = run.at(Stage.PASSED).keys() - self.updates.keys()
         self._passed = Counter(
-            run.visits[job.name].move.kind for job in ready if job.name in passed
+            run.hosts[job.name].transition.kind for job in ready if job.name in passed
         )
-        self._size = rules.wave.at_least(len(self.turns))
         self._places, self._greenlets = Semaphore(rules.parallel), Group()
         self._running: set[str] = set()
-        self._ungated: list[Turn] = []
+        self._ungated: list[HostUpdate] = []
         self._canaries: set[str] = set()
         self._number = 0
         self.on_done: Callable[[], None] = lambda: None
+
+    @property
+    def budget(self) -> int:
+        return self.rules.max_failures.at_most(len(self.updates))
+
+    def replace(self, job: Job) -> None:
+        """For a host with no Node that was planned again, after the rollout began."""
+        mark = unchecked.find({job.name: self._context.link.address(job)}).get(job.name)
+        self.updates.pop(job.name, None)
+        self._kinds.pop(job.name, None)
+        if job.may_proceed and (job.has_work or mark):
+            self.updates[job.name] = HostUpdate(job, None, mark, self._context)
+            self._kinds[job.name] = self.updates[job.name].transition.kind
+        elif mark:
+            self._stop_for([job.name])
 
     def planned_waves(self) -> list[Wave]:
         """As they come if every host passes."""
@@ -108,33 +121,34 @@ class Rollout:
         if idle:
             return Wave(idle, any(passed[waiting[name]] < canary for name in idle))
         due = ({name: waiting[name] for name in each if name in waiting} for each in self._repairs)
-        return next_wave(next(filter(None, due), waiting), passed, canary, self._size)
+        size = self.rules.wave.at_least(len(self.updates))
+        return next_wave(next(filter(None, due), waiting), passed, canary, size)
 
     def _stop_for(self, names: Sequence[str]) -> None:
-        self.halt.set(f"an earlier run changed {', '.join(names)}, which never passed the gate")
+        self.stop.set(f"an earlier run changed {', '.join(names)}, which never passed the gate")
 
     def go(self, names: Sequence[str] | None = None) -> None:
         """For every host, or for some: pyinfra's own command brings them one at a time."""
-        waiting = {name: self._kinds[name] for name in (self.turns if names is None else names)}
+        waiting = {name: self._kinds[name] for name in (self.updates if names is None else names)}
         try:
-            while waiting and not self.halt.reason:
+            while waiting and not self.stop.reason:
                 wave = self._next_wave(waiting, self._passed)
                 for name in wave.hosts:
                     del waiting[name]
-                self._start(wave, is_announced=names is None and len(self.turns) > 1)
-                is_decisive = wave.is_canary or not self._stoppers.isdisjoint(wave.hosts)
+                self._start(wave, is_announced=names is None and len(self.updates) > 1)
+                is_decisive = wave.is_canary or not self._must_pass.isdisjoint(wave.hosts)
                 self._await(may_leave_late=bool(waiting) and not is_decisive)
                 self._gate(is_last=names is None and not waiting)
             self._await(may_leave_late=False)
             for name in waiting:
-                self._take(self.turns[name])  # halted, so it only records why
+                self._update(self.updates[name])  # stopped, so it only records why
         finally:
             self._greenlets.kill()  # after a second Ctrl-C; otherwise none is left
 
     @property
     def is_finished(self) -> bool:
-        clean = not any(turn.job.error for turn in self.turns.values())
-        started = {name: visit.address for name, visit in self._run.at(Stage.STARTED).items()}
+        clean = not any(update.job.error for update in self.updates.values())
+        started = {name: record.address for name, record in self._run.at(Stage.STARTED).items()}
         return clean and not unchecked.find(started)
 
     def _start(self, wave: Wave, is_announced: bool) -> None:
@@ -144,15 +158,15 @@ class Rollout:
             self._tell(f"Wave {self._number}{label}: {counted(len(wave.hosts), 'host')}")
         self._canaries = set(wave.hosts) if wave.is_canary else set()
         for name in wave.hosts:
-            self.turns[name].job.wave = self._number
+            self.updates[name].job.wave = self._number
             self._running.add(name)
-            self._greenlets.spawn(self._take, self.turns[name])
+            self._greenlets.spawn(self._update, self.updates[name])
 
-    def _take(self, turn: Turn) -> None:
-        job = turn.job
+    def _update(self, update: HostUpdate) -> None:
+        job = update.job
         try:
             with self._places:
-                turn.take()
+                update.run()
         except Exception as error:  # even a fault of ours must count, and stop the rollout
             job.host_failed(f"nodetune itself failed: {error!r}\nCheck it with `nodetune verify`.")
         if job.is_unreachable and self.rules.skip_unreachable:
@@ -161,23 +175,23 @@ class Rollout:
         if job.result in (Result.FAILED, Result.ROLLED_BACK):
             self._count_failure(job)
         elif not job.error:
-            self._ungated.append(turn)
-        elif job.name in self._stoppers:
+            self._ungated.append(update)
+        elif job.name in self._must_pass:
             self._stop_for([job.name])
-        self._outages.leave(job.name, turn.is_back)
+        self._outages.leave(job.name, update.is_back)
         self._running.discard(job.name)
-        if len(self.turns) > 1 and job.result is not Result.SKIPPED:
+        if len(self.updates) > 1 and job.result is not Result.SKIPPED:
             self._tell(f"{job.name}  {job.result.value}")
         self.on_done()
 
     def _count_failure(self, job: Job) -> None:
         self.failed.append(job.name)
         if job.name in self._canaries:
-            self.halt.set(f"the canary {job.name} failed")
-        elif job.name in self._stoppers:
+            self.stop.set(f"the canary {job.name} failed")
+        elif job.name in self._must_pass:
             self._stop_for([job.name])
         elif len(self.failed) > self.budget:
-            self.halt.set(
+            self.stop.set(
                 f"{counted(len(self.failed), 'host')} failed, and --max-failures allows "
                 f"{self.budget}"
             )
@@ -187,38 +201,38 @@ class Rollout:
         while not self._greenlets.join(_WATCH):
             if not (may_leave_late and self._ungated):
                 continue
-            slowest = max(turn.change_took for turn in self.turns.values())
+            slowest = max(update.change_took for update in self.updates.values())
             limit = time.monotonic() - max(LATE_AFTER, _LATE_FACTOR * slowest)
-            since = [self.turns[name].waits_since for name in self._running]
+            since = [self.updates[name].waits_since for name in self._running]
             are_late = all(each is not None and each < limit for each in since)
             if are_late and len(self.failed) + len(since) <= self.budget:
                 self._tell(f"Going on without {', '.join(sorted(self._running))}, still changing.")
                 return
 
     def _gate(self, is_last: bool) -> None:
-        """Each host was checked as its own turn ended. The last wave needs no more than that."""
-        turns, self._ungated = self._ungated, []
+        """Each host was checked as its own update ended. The last wave needs no more than that."""
+        updates, self._ungated = self._ungated, []
         soak = self.rules.soak
-        if turns and (soak or not is_last):
-            if soak and not self.halt.reason:
+        if updates and (soak or not is_last):
+            if soak and not self.stop.reason:
                 self._tell(f"Soaking for {format_time(soak)}")
             end = time.monotonic() + soak
-            while turns:
-                self.halt.wait(max(0, min(SOAK_LOOK, end - time.monotonic())))
-                if self.halt.reason:
+            while updates:
+                self.stop.wait(max(0, min(SOAK_LOOK, end - time.monotonic())))
+                if self.stop.reason:
                     return  # they stay on record as unchecked
                 is_over = time.monotonic() >= end
-                gevent.joinall([self._greenlets.spawn(self._check, turn) for turn in turns])
-                turns = [turn for turn in turns if not turn.job.error]
+                gevent.joinall([self._greenlets.spawn(self._check, update) for update in updates])
+                updates = [update for update in updates if not update.job.error]
                 if is_over:
                     break
-        for turn in turns:
-            turn.note(Stage.PASSED)
-            self._passed[self._kinds[turn.job.name]] += 1
+        for update in updates:
+            update.note(Stage.PASSED)
+            self._passed[self._kinds[update.job.name]] += 1
 
-    def _check(self, turn: Turn) -> None:
+    def _check(self, update: HostUpdate) -> None:
         with self._places:
-            turn.check_again()
-        if turn.job.error:
-            self._count_failure(turn.job)
-            self._tell(f"{turn.job.name}  failed the health gate")
+            update.check_again()
+        if update.job.error:
+            self._count_failure(update.job)
+            self._tell(f"{update.job.name}  failed the health gate")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tuning.fleet.rollout.halt import Halt, HaltedError
+from tuning.fleet.rollout.stop_signal import StoppedError, StopSignal
 
 _POLL = 0.1
 
@@ -19,15 +19,15 @@ class Outages:
     def __contains__(self, name: str) -> bool:
         return name in self._out
 
-    def enter(self, name: str, halt: Halt) -> None:
+    def enter(self, name: str, stop: StopSignal) -> None:
         while name not in self._out and len(self._out) >= self._limit:
             if len(self._stuck) >= self._limit:
-                raise HaltedError(
+                raise StoppedError(
                     f"not started, because --max-unavailable is {self._limit} and these are still "
                     f"out of service: {', '.join(sorted(self._stuck))}"
                 )
-            halt.wait(_POLL)
-            halt.check()
+            stop.wait(_POLL)
+            stop.check()
         self._out.add(name)
 
     def leave(self, name: str, is_back: bool) -> None:

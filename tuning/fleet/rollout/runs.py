@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tuning.fleet.job import Goal
-from tuning.fleet.move import Move
+from tuning.fleet.transition import Transition
 from tuning.model import codec
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.intent import Intent
@@ -37,10 +37,10 @@ class Stage(str, Enum):
 
 
 @dataclass(frozen=True)
-class Visit:
+class HostRecord:
     address: str  # two inventories may use one name
     stage: Stage
-    move: Move
+    transition: Transition
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Run:
     def __init__(self, goal: Goal, path: Path | None = None) -> None:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
         self.goal, self._path = goal, path or runs_folder() / f"{stamp}{_OPEN}"
-        self.visits: dict[str, Visit] = {}
+        self.hosts: dict[str, HostRecord] = {}
         self._profiles: dict[str, Intent] = {}
         self._file: BinaryIO | None = None
         self._size = 0  # of the whole lines that were read
@@ -74,35 +74,35 @@ class Run:
     def id(self) -> str:
         return self._path.name.partition(".")[0]
 
-    def at(self, *stages: Stage) -> dict[str, Visit]:
-        return {name: visit for name, visit in self.visits.items() if visit.stage in stages}
+    def at(self, *stages: Stage) -> dict[str, HostRecord]:
+        return {name: record for name, record in self.hosts.items() if record.stage in stages}
 
     @property
-    def changed(self) -> dict[str, Visit]:
+    def changed(self) -> dict[str, HostRecord]:
         """Or may have."""
         return self.at(Stage.STARTED, Stage.PASSED)
 
-    def move_at(self, host: str, address: str) -> Move:
-        visit = self.visits[host]
-        if visit.address != address:
+    def transition_at(self, host: str, address: str) -> Transition:
+        record = self.hosts[host]
+        if record.address != address:
             raise refusal(
                 "--run",
-                f"run {self.id} changed {host} at {visit.address}, not at {address}",
+                f"run {self.id} changed {host} at {record.address}, not at {address}",
                 "Give the target that it was made with.",
             )
-        return visit.move
+        return record.transition
 
-    def is_resumed_by(self, goal: Goal, plans: Mapping[tuple[str, str], Move]) -> bool:
+    def is_resumed_by(self, goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> bool:
         """`plans` are by host name and address."""
         shared = [
-            (visit.move, plans[name, visit.address])
-            for name, visit in self.visits.items()
-            if (name, visit.address) in plans
+            (record.transition, plans[name, record.address])
+            for name, record in self.hosts.items()
+            if (name, record.address) in plans
         ]
-        agree = all(recorded.goes_on_with(fresh) for recorded, fresh in shared)
+        agree = all(recorded.is_continued_by(fresh) for recorded, fresh in shared)
         return goal is self.goal and bool(shared) and agree
 
-    def claim(self) -> None:
+    def lock(self) -> None:
         """Raises InputError unless this process alone can write the record."""
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,16 +125,16 @@ class Run:
                 f"Set {FOLDER_VARIABLE} to a folder that you can write.",
             ) from None
 
-    def note(self, host: str, visit: Visit) -> None:
-        assert self._file, "a run is claimed before it is written"
-        intents = (visit.move.before, visit.move.after)
+    def note(self, host: str, record: HostRecord) -> None:
+        assert self._file, "a run is locked before it is written"
+        intents = (record.transition.before, record.transition.after)
         before, after = (codec.digest(each)[:16] if each else "" for each in intents)
         new = {
             key: intent
             for key, intent in zip((before, after), intents)
             if intent and key not in self._profiles
         }
-        line = _Line(self.goal, host, visit.address, visit.stage, before, after, new)
+        line = _Line(self.goal, host, record.address, record.stage, before, after, new)
         rest = f"{json.dumps(codec.encode(line))}\n".encode()
         while rest:
             rest = rest[self._file.write(rest) :]
@@ -144,7 +144,7 @@ class Run:
     def release(self, is_finished: bool) -> None:
         """A run that is not finished can be resumed."""
         with contextlib.suppress(OSError):  # at worst, the next run checks these hosts again
-            if self._file and not self.visits:
+            if self._file and not self.hosts:
                 self._path.unlink()
             elif is_finished:
                 self._path = self._path.rename(self._path.with_name(f"{self.id}{_FINISHED}"))
@@ -159,7 +159,7 @@ class Run:
         self._profiles.update(line.profiles)
         before, after = (self._profiles[key] if key else None for key in (line.before, line.after))
         self.goal = line.goal
-        self.visits[line.host] = Visit(line.address, line.stage, Move(before, after))
+        self.hosts[line.host] = HostRecord(line.address, line.stage, Transition(before, after))
 
     @classmethod
     def read(cls, path: Path) -> Run:
@@ -181,7 +181,7 @@ def _records(ending: str) -> Iterator[Path]:
     return iter(sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True))
 
 
-def resumed_or_new(goal: Goal, plans: Mapping[tuple[str, str], Move]) -> Run:
+def resumed_or_new(goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> Run:
     unfinished = map(Run.read, _records(_OPEN))
     return next((run for run in unfinished if run.is_resumed_by(goal, plans)), None) or Run(goal)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tuning.fleet.transport import remote
 from tuning.model.errors import HostError
 
-_MARK = "nodetune-errand "
+_MARK = "nodetune-answer "
 
 # Kubelet reports the first of these that it can read: x86 and Arm, POWER twice, and the rest.
 _UUID_FILES = (

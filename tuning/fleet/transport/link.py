@@ -6,23 +6,28 @@ Every wait has a deadline, so a hung host costs its own time and nobody else's.
 from __future__ import annotations
 
 import contextlib
-import socket
+import functools
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import gevent
 from paramiko import SSHException
-from pyinfra.api import FactBase, Host, State, StringCommand, operation
-from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS
-from pyinfra.api.exceptions import NestedOperationError, PyinfraError
-from pyinfra.connectors.util import CommandOutput
+from pyinfra.api import FactBase, Host, StringCommand, operation
+from pyinfra.api.exceptions import PyinfraError
 from pyinfra.context import ctx_host
 
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.packaging.program import node_digest
 from tuning.fleet.rules import Rules, format_time
-from tuning.fleet.transport import host_commands as errands
-from tuning.fleet.transport import remote
+from tuning.fleet.transport import host_commands, remote
+from tuning.fleet.transport.pyinfra_internals import (
+    Callback,
+    connector_arguments,
+    nested,
+    reconnect,
+    transport_of,
+)
+from tuning.fleet.transport.tunnel import keep_responsive
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.live import Live
@@ -76,44 +81,43 @@ class NodeSnapshot(FactBase[Reply]):
         return remote.parse_reply(output)
 
 
-class _Transaction(StringCommand):
+def _transact(job: Job, host: Host, timeout: float, arguments: Any) -> bool:
     """Runs a job's order on its node. The job records how it went."""
-
-    def __init__(self, job: Job, host: Host, timeout: float) -> None:
-        super().__init__(remote.shell_command(True, job.may_sudo))
-        self._job, self._host, self._timeout = job, host, timeout
-
-    def execute(
-        self, state: State, host: Host, connector_arguments: Any
-    ) -> tuple[bool, CommandOutput]:
-        job, cause = self._job, "the connection was lost"
-        host = self._host  # the one that pyinfra passes here is only a stand-in for it
-        installed = job.snapshot.values.get(layout.PROGRAM) if job.snapshot else None
-        stdin = remote.script(job.request(), installed != node_digest())
-        job.is_in_doubt = True
-        job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{_IN_DOUBT}"))
-        try:
-            with _answering(host, self._timeout):
-                finished, output = super().execute(
-                    state, host, connector_arguments | {"_stdin": stdin}
-                )
-            job.is_in_doubt = not finished
-        except UnreachableError as error:
-            cause = error.cause
-        if job.is_in_doubt:
-            job.record(Outcome(Result.FAILED, f"{cause} during the change\n{_IN_DOUBT}"))
-        else:
-            reply = remote.parse_reply(output.stdout_lines)
-            job.is_in_doubt = reply.outcome is None and not reply.needs_program
-            why = reply.error or "the node changed after it was planned\nRun the command again."
-            job.record(reply.outcome or Outcome(Result.FAILED, why))
-        return job.error is None, CommandOutput([])
+    command = StringCommand(remote.shell_command(True, job.may_sudo))
+    installed = job.snapshot.values.get(layout.PROGRAM) if job.snapshot else None
+    stdin = remote.script(job.request(), installed != node_digest())
+    job.is_in_doubt, cause = True, "the connection was lost"
+    job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{_IN_DOUBT}"))
+    try:
+        with _answering(host, timeout):
+            finished, output = command.execute(host.state, host, arguments | {"_stdin": stdin})
+        job.is_in_doubt = not finished
+    except UnreachableError as error:
+        cause = error.cause
+    if job.is_in_doubt:
+        job.record(Outcome(Result.FAILED, f"{cause} during the change\n{_IN_DOUBT}"))
+    else:
+        reply = remote.parse_reply(output.stdout_lines)
+        job.is_in_doubt = reply.outcome is None and not reply.needs_program
+        why = reply.error or "the node changed after it was planned\nRun the command again."
+        job.record(reply.outcome or Outcome(Result.FAILED, why))
+    return job.error is None
 
 
 @operation()
 def converge(job: Job, timeout: float) -> Generator[StringCommand, None, None]:
     """Bring a node to its plan, in one transaction."""
-    yield _Transaction(job, ctx_host.get(), timeout)
+    yield Callback(functools.partial(_transact, job, ctx_host.get(), timeout))
+
+
+@contextlib.contextmanager
+def _failing(job: Job) -> Iterator[None]:
+    """Whatever goes wrong is the job's error."""
+    try:
+        yield
+    except HostError as error:
+        job.is_unreachable = isinstance(error, UnreachableError)
+        job.host_failed(str(error))
 
 
 class Link:
@@ -133,37 +137,30 @@ class Link:
     def reach(self, job: Job) -> Host:
         """Connect, or connect again: a host may wait hours for its wave."""
         host = self.hosts[job.name]
-        transport = _transport(host)
+        transport = transport_of(host)
         if host.connected and (transport is None or transport.is_active()):
             return host
-        host.connected = False
         with _answering(host, self._read_timeout):
             try:
-                host.connect(show_errors=False, raise_exceptions=True)
+                reconnect(host)
             except Exception as error:  # paramiko has a different one for every bad key or proxy
                 fix = next(
                     (fix for sign, fix in _FIXES.items() if sign in str(error)),
                     "Check the address, the port and the network.",
                 )
                 raise UnreachableError(f"unreachable: {error}", fix) from None
-        transport = _transport(host)
-        if transport:
-            transport.set_keepalive(15)  # a transaction is silent for as long as it runs
-            with contextlib.suppress(AttributeError, OSError):  # a proxy is no plain socket
-                transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if transport := transport_of(host):
+            keep_responsive(transport)
         return host
 
     def read(self, job: Job) -> None:
         """Read and plan. Whatever goes wrong is the job's error."""
-        try:
+        with _failing(job):
             self.reach(job)
             reply = Reply() if job.is_switch else self._ask(job)
             job.topology = reply.topology
             if reply.snapshot:
                 job.examine(reply.snapshot, reply.live)
-        except HostError as error:
-            job.is_unreachable = isinstance(error, UnreachableError)
-            job.host_failed(str(error))
 
     def look(self, job: Job) -> tuple[Snapshot, Live]:
         reply = self._ask(job)
@@ -174,13 +171,10 @@ class Link:
         """Watch a planned job's quiet CPUs. Whatever goes wrong is the job's error."""
         assert job.plan, "only a plan says which CPUs are quiet"
         request = Request("probe", watch=Watch(job.plan.desired.quiet_cpus, seconds))
-        try:
+        with _failing(job):
             reply = self._send(job, request, seconds + self._read_timeout)
             assert reply.noise and reply.live, "a watch's reply has both"
-            job.hear(reply.noise, reply.live)
-        except HostError as error:
-            job.is_unreachable = isinstance(error, UnreachableError)
-            job.host_failed(str(error))
+            job.record_noise(reply.noise, reply.live)
 
     def _ask(self, job: Job) -> Reply:
         kernel = job.profile.intent.kernel if job.profile else None
@@ -207,32 +201,31 @@ class Link:
 
     def carry_out(self, job: Job) -> None:
         host = self.hosts[job.name]
-        outer: Any = host.current_op_global_arguments or {}
-        inherited = {key: outer[key] for key in CONNECTOR_ARGUMENT_KEYS if key in outer}
+        inherited = connector_arguments(host)
         inherited["_retries"] = 0  # an order holds only for the state that its plan saw
-        with ctx_host.use(host), contextlib.suppress(NestedOperationError):
+        with nested(host):
             converge(name="Run the transaction", job=job, timeout=self.timeout, **inherited)
 
     def system_uuid(self, job: Job) -> str:
-        return self._errand(job, errands.READ_SYSTEM_UUID)
+        return self._run_script(job, host_commands.READ_SYSTEM_UUID)
 
     def start_reboot(self, job: Job) -> None:
         self.reach(job)
         with contextlib.suppress(UnreachableError):  # the reboot may cut off its own answer
-            self._errand(job, errands.REBOOT)
+            self._run_script(job, host_commands.REBOOT)
 
     def hang_up(self, job: Job) -> None:
         hang_up(self.hosts[job.name])
 
-    def _errand(self, job: Job, source: str) -> str:
+    def _run_script(self, job: Job, source: str) -> str:
         host = self.reach(job)
         command = StringCommand(remote.shell_command(True, job.may_sudo))
-        stdin = remote.with_password(errands.script(source), host)
+        stdin = remote.with_password(host_commands.script(source), host)
         with _answering(host, self._read_timeout):
             finished, output = host.run_shell_command(command, _stdin=stdin)
         if not finished:
             raise UnreachableError("the connection was lost")
-        return errands.answer(output.stdout_lines)
+        return host_commands.answer(output.stdout_lines)
 
 
 def address_of(name: str, data: Any) -> str:
@@ -241,11 +234,6 @@ def address_of(name: str, data: Any) -> str:
 
 
 def hang_up(host: Host) -> None:
-    transport = _transport(host)
+    transport = transport_of(host)
     if transport:
         transport.close()
-
-
-def _transport(host: Any) -> Any:
-    client = getattr(getattr(host, "connector", None), "client", None)
-    return client.get_transport() if client else None

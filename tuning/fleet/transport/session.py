@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 from gevent.pool import Pool
 from pyinfra.api import Config, Inventory, State
-from pyinfra.api.state import StateStage
 from pyinfra.context import ctx_state
 
 from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Job
 from tuning.fleet.transport.link import Link, hang_up
+from tuning.fleet.transport.pyinfra_internals import start_executing
 from tuning.fleet.transport.ssh import host_data, prepare_known_hosts
 
 CONNECT_TIMEOUT = 20
@@ -33,8 +33,7 @@ class Session(Link):
         ]
         config = Config(CONNECT_TIMEOUT=CONNECT_TIMEOUT, PARALLEL=min(PARALLEL, len(jobs)))
         state = State(Inventory((names, {})), config)
-        # In this stage an operation runs when it is called, so a rollout decides the order.
-        state.is_executing, state.current_stage = True, StateStage.Execute
+        start_executing(state)  # so that a rollout decides the order
         ctx_state.set(state)
         super().__init__(
             {job.name: state.inventory.get_host(name) for (name, _), (_, job) in zip(names, jobs)}

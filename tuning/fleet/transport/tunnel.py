@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gevent.lock import Semaphore
-from paramiko import Channel, SSHException, Transport
-from pyinfra.connectors.sshuserclient.client import SSHClient, get_ssh_config
+from paramiko import Channel, SSHClient, SSHException, Transport
 
 from tuning.fleet.inventory.hosts import Host, parse_host
+from tuning.fleet.transport.pyinfra_internals import ssh_client, ssh_configuration
 
 TIMEOUT = 20
 RETRY_AFTER = 10  # until then, hosts share a jump host's failure, and do not each wait for it
@@ -27,8 +27,7 @@ _CHECKING = {"yes": "yes", "true": "yes", "ask": "yes", "no": "no", "off": "no",
 
 def configured(host: Host) -> dict[str, Any]:
     """What the SSH configuration says about a host."""
-    config = get_ssh_config(str(host.ssh_config) if host.ssh_config else None)
-    return dict(config.lookup(host.address or "")) if config else {}
+    return ssh_configuration(host.ssh_config, host.address or "")
 
 
 def host_key_checking(host: Host) -> str:
@@ -36,6 +35,12 @@ def host_key_checking(host: Host) -> str:
     return host.host_key_checking or _CHECKING.get(
         str(configured(host).get("stricthostkeychecking", "")).lower(), "accept-new"
     )
+
+
+def keep_responsive(transport: Any) -> None:
+    transport.set_keepalive(15)  # a transaction is silent for as long as it runs
+    with contextlib.suppress(AttributeError, OSError):  # a proxy or a later hop is no plain socket
+        transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 @dataclass(frozen=True)
@@ -97,33 +102,27 @@ class _Gateway:
             raise SSHException(self._failure)
 
     def _connect(self, earlier: tuple[Host, ...], hop: Host) -> Transport:
-        options: dict[str, Any] = {
+        client, options = ssh_client(hop.ssh_config, hop.known_hosts, host_key_checking(hop))
+        options |= {
             "username": hop.user,
             "port": hop.port,
             "key_filename": hop.key and str(hop.key),
             "sock": _forwarded(earlier, hop) if earlier else None,
-            "_pyinfra_ssh_config_file": hop.ssh_config and str(hop.ssh_config),
-            "_pyinfra_ssh_known_hosts_file": hop.known_hosts and str(hop.known_hosts),
-            "_pyinfra_ssh_strict_host_key_checking": host_key_checking(hop),
         }
-        self._client = SSHClient()
+        self._client = client
         try:
             given = {name: value for name, value in options.items() if value}
-            self._client.connect(hop.address, timeout=TIMEOUT, **given)
+            client.connect(hop.address, timeout=TIMEOUT, **given)
         except BaseException as error:
-            attempt = self._client.get_transport()
+            attempt = client.get_transport()
             was_refused = attempt and attempt.auth_handler
-            self._client.close()  # or it would pass for a live login
+            client.close()  # or it would pass for a live login
             if was_refused and isinstance(error, SSHException):
                 # paramiko tells only of its last try, which reads the key as the wrong type.
                 raise SSHException("authentication failed") from None
             raise
-        transport = self._client.get_transport()
-        assert transport, "it has just connected"
-        transport.set_keepalive(15)
-        with contextlib.suppress(AttributeError, OSError):  # a later hop has no plain socket
-            sock: Any = transport.sock
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        transport: Transport = client.get_transport()
+        keep_responsive(transport)
         return transport
 
 

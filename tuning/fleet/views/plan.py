@@ -225,4 +225,4 @@ def outcome_lines(job: Job) -> Iterator[Text]:
         styled(job.name, "bold"), "  ", result, f"  {tally(job.checks)}" if verified else ""
     )
     yield from check_lines(job.checks) if verified else error_lines(job)
-    yield from (styled(f"  ! {warning}", "yellow") for warning in job.afterwords)
+    yield from (styled(f"  ! {warning}", "yellow") for warning in job.change_warnings)

@@ -40,7 +40,7 @@ def outline_lines(rollout: Rollout) -> Iterator[str]:
     rules, waves = rollout.rules, rollout.planned_waves()
     if rollout.leftovers:
         yield f"First, what an earlier attempt left unchecked: {_some(rollout.leftovers)}."
-    if len(rollout.turns) > 1:
+    if len(rollout.updates) > 1:
         canaries = [name for wave in waves if wave.is_canary for name in wave.hosts]
         sizes = [len(wave.hosts) for wave in waves if not wave.is_canary]
         steps = [f"canary {_some(canaries)}"] if canaries else []
@@ -51,7 +51,7 @@ def outline_lines(rollout: Rollout) -> Iterator[str]:
             f"Rollout: {', then '.join(steps)}{soak}. "
             f"It stops at {counted(rollout.budget + 1, 'failure')}."
         )
-        if not any(turn.node for turn in rollout.turns.values()):
+        if not any(update.node for update in rollout.updates.values()):
             yield "No cluster is named, so the health gate checks hosts, and not their Nodes."
     yield from disruption_lines(rollout)
 
@@ -77,14 +77,14 @@ def left_out_lines(names: Sequence[str]) -> Iterator[str]:
 
 def disruption_lines(rollout: Rollout) -> Iterator[str]:
     rules, drained, undrained, rebooted = rollout.rules, {}, [], []
-    for name, turn in rollout.turns.items():
-        if not turn.job.will_disrupt:
+    for name, update in rollout.updates.items():
+        if not update.job.will_disrupt:
             continue
-        if turn.node:
-            drained[name] = turn.node.cluster
+        if update.node:
+            drained[name] = update.node.cluster
         else:
             undrained.append(name)
-        if turn.job.will_reboot:
+        if update.job.will_reboot:
             rebooted.append(name)
     for cluster in dict.fromkeys(drained.values()):
         names = [name for name in drained if drained[name] == cluster]
@@ -109,7 +109,11 @@ def detail_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     """Hosts with the same thing to say, say it once."""
     alike: dict[tuple[str, ...], list[Job]] = {}
     for job in jobs:
-        if job.error or job.afterwords or any(each.status is not Status.OK for each in job.checks):
+        if (
+            job.error
+            or job.change_warnings
+            or any(each.status is not Status.OK for each in job.checks)
+        ):
             said = (line.plain.removeprefix(job.name) for line in display.outcome_lines(job))
             alike.setdefault(tuple(said), []).append(job)
     for first, *others in alike.values():

@@ -93,12 +93,12 @@ class _Scopes:
     def __getitem__(self, name: str) -> HostVariables:
         groups = self.groups_of(name)
         own = {**self._tree.hosts[name].variables, **self._files("host_vars", name)}
-        inherited, rival = self._inherited(groups)
-        if rival and PROFILE not in own:
+        inherited, conflicting = self._inherited(groups)
+        if conflicting and PROFILE not in own:
             raise InputError(
                 Problem(
                     PROFILE,
-                    f"{name} has two profiles: one here, and one at {rival.source}",
+                    f"{name} has two profiles: one here, and one at {conflicting.source}",
                     "Keep one, or give the host its own.",
                     inherited[PROFILE].source,
                 )
@@ -139,8 +139,8 @@ class _Scopes:
         offers = [(name, layer[PROFILE]) for name, layer in layers if PROFILE in layer]
         for name, offer in dict(offers).items():
             winner, lineage = offers[-1][0], self._tree.lineage
-            is_kin = name in lineage((winner,)) or winner in lineage((name,))
-            is_peer = not is_kin and self._priority(name) == self._priority(winner)
+            is_related = name in lineage((winner,)) or winner in lineage((name,))
+            is_peer = not is_related and self._priority(name) == self._priority(winner)
             if is_peer and offer.value != merged[PROFILE].value:
                 return merged, offer
         return merged, None

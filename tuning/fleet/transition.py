@@ -10,7 +10,7 @@ from tuning.model.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Move:
+class Transition:
     """From one profile to another. None is the state before nodetune."""
 
     before: Intent | None
@@ -22,18 +22,18 @@ class Move:
         return codec.digest(self.after or self.before)
 
     def was_last(self, ledger: Ledger) -> bool:
-        """Whether the ledger's one step back is this move's."""
-        return ledger.previous is not None and self == Move(
+        """Whether the ledger's one step back is this transition's."""
+        return ledger.previous is not None and self == Transition(
             ledger.previous.intent, ledger.current.intent
         )
 
     def obstacle(self, ledger: Ledger) -> str | None:
-        """Why this move is neither undone already, nor can be."""
+        """Why this transition is neither undone already, nor can be."""
         if self.was_last(ledger) or self.before in (self.after, ledger.current.intent):
             return None
         fix = "To go back, apply the earlier profile." if self.before else "`remove` untunes it."
         return f"a later run changed it, so it was left alone\n{fix}"
 
-    def goes_on_with(self, fresh: Move) -> bool:
+    def is_continued_by(self, fresh: Transition) -> bool:
         """Whether a fresh plan is the same change, still to do or done already."""
         return fresh.after == self.after and fresh.before in (self.before, self.after)

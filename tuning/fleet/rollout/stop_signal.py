@@ -10,11 +10,11 @@ import gevent
 from gevent.event import Event
 
 
-class HaltedError(Exception):
-    """A host's turn ends before its change, through no fault of its own."""
+class StoppedError(Exception):
+    """A host's update ends before its change, through no fault of its own."""
 
 
-class Halt:
+class StopSignal:
     def __init__(self) -> None:
         self.reason: str | None = None
         self.is_interrupted = False
@@ -25,16 +25,16 @@ class Halt:
         self._event.set()
 
     def wait(self, seconds: float) -> None:
-        """Sleep, but no longer than until the halt."""
+        """Sleep, but no longer than until the stop."""
         self._event.wait(seconds)
 
     def check(self) -> None:
         if self.reason:
-            raise HaltedError(f"not started, because {self.reason}")
+            raise StoppedError(f"not started, because {self.reason}")
 
     @contextlib.contextmanager
     def on_interrupt(self, tell: Callable[[str], None]) -> Iterator[None]:
-        """The first SIGINT or SIGTERM halts. The second raises KeyboardInterrupt."""
+        """The first SIGINT or SIGTERM stops. The second raises KeyboardInterrupt."""
         caller = gevent.getcurrent()
 
         def interrupted() -> None:

@@ -1,4 +1,4 @@
-"""One host's turn in a rollout: drain, change, reboot, check, and back into service."""
+"""One host's update in a rollout: drain, change, reboot, check, and back into service."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import gevent
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import health, unchecked
 from tuning.fleet.rollout.drain import NodeHandle
-from tuning.fleet.rollout.halt import Halt, HaltedError
 from tuning.fleet.rollout.outages import Outages
-from tuning.fleet.rollout.runs import Run, Stage, Visit
+from tuning.fleet.rollout.runs import HostRecord, Run, Stage
+from tuning.fleet.rollout.stop_signal import StoppedError, StopSignal
 from tuning.fleet.rollout.unchecked import Mark
 from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link, UnreachableError
@@ -28,46 +28,46 @@ SECOND_LOOK = 10.0  # a pod that is just starting can look like drift
 
 
 @dataclass(frozen=True)
-class Shared:
-    """What all the turns of a rollout have in common."""
+class UpdateContext:
+    """What all the updates of a rollout have in common."""
 
     link: Link
     rules: Rules
     run: Run
-    halt: Halt
+    stop: StopSignal
     outages: Outages
     tell: Callable[[str], None]
 
 
-class Turn:
+class HostUpdate:
     def __init__(
-        self, job: Job, node: NodeHandle | None, mark: Mark | None, shared: Shared
+        self, job: Job, node: NodeHandle | None, mark: Mark | None, context: UpdateContext
     ) -> None:
-        assert job.plan and job.snapshot and job.live, "only a planned job has a turn"
-        self.job, self.node, self._shared = job, node, shared
-        self._link, self._rules = shared.link, shared.rules
+        assert job.plan and job.snapshot and job.live, "only a planned job has an update"
+        self.job, self.node, self._context = job, node, context
+        self._link, self._rules = context.link, context.rules
         self._wanted, self._snapshot, self._boot_id = (
             job.plan.desired,
             job.snapshot,
             job.live.boot_id,
         )
         self._held = job.snapshot.ledger.current
-        earlier = shared.run.visits.get(job.name)
-        self.move = earlier.move if earlier else job.move
+        earlier = context.run.hosts.get(job.name)
+        self.transition = earlier.transition if earlier else job.transition
         # A kubelet that was down before we came is not our doing, and must not block its repair.
         self._kubelet_matters = job.live.kubelet_healthy or bool(mark and mark.kubelet_matters)
         self._mark = mark  # from an earlier attempt
         self._was_ordered = False
-        self.is_back = True  # in service, as far as this turn took it out
-        self.waits_since: float | None = None  # from its order to the end of its turn
+        self.is_back = True  # in service, as far as this update took it out
+        self.waits_since: float | None = None  # from its order to the end of its update
         self.change_took = 0.0  # if it went well
 
-    def take(self) -> None:
+    def run(self) -> None:
         """Whatever happens is recorded in the job."""
         job = self.job
-        self.is_back = job.name not in self._shared.outages
+        self.is_back = job.name not in self._context.outages
         try:
-            self._shared.halt.check()
+            self._context.stop.check()
             if job.has_work:
                 self._change()
             if job.error:
@@ -75,9 +75,9 @@ class Turn:
             else:
                 is_verified = job.has_work and not job.rebooted  # by the transaction, just now
                 self._require_health(self._rules.health_timeout, is_verified)
-                self._give_back()
+                self._return_to_service()
                 self.change_took = time.monotonic() - self.waits_since if self.waits_since else 0
-        except HaltedError as error:
+        except StoppedError as error:
             job.record(Outcome(Result.SKIPPED, str(error)))
             self._after_refusal()
         except HostError as error:
@@ -98,11 +98,11 @@ class Turn:
             self.job.host_failed(str(error))
 
     def note(self, stage: Stage) -> None:
-        run, name, address = self._shared.run, self.job.name, self._link.address(self.job)
+        run, name, address = self._context.run, self.job.name, self._link.address(self.job)
         try:
             # Going back from a repair leaves the run's earlier change in force.
-            if stage is not Stage.RESTORED or self.move == self.job.move:
-                run.note(name, Visit(address, stage, self.move))
+            if stage is not Stage.RESTORED or self.transition == self.job.transition:
+                run.note(name, HostRecord(address, stage, self.transition))
             if stage is Stage.STARTED:
                 unchecked.put(Mark(name, address, self.job.goal, self._kubelet_matters))
             elif stage is Stage.RESTORED and self._mark:
@@ -110,39 +110,39 @@ class Turn:
             else:
                 unchecked.clear(name, address)
         except OSError as error:
-            self._shared.halt.set(f"run {run.id} cannot be recorded: {error.strerror}")
+            self._context.stop.set(f"run {run.id} cannot be recorded: {error.strerror}")
 
     def _tell(self, news: str) -> None:
-        self._shared.tell(f"{self.job.name}  {news}")
+        self._context.tell(f"{self.job.name}  {news}")
 
     def _change(self) -> None:
         job, rules = self.job, self._rules
         self._link.reach(job)
         if job.will_disrupt:
-            self._take_out()
+            self._take_out_of_service()
         self._converge()
         # Draining one node moves pods onto the next, which may then need a drain of its own.
         is_refused = job.result is Result.PENDING and job.error and not job.drained
         if is_refused and self.node and job.allow_drain and rules.drains_unplanned:
             self._was_ordered, self.waits_since = False, None
-            self._take_out()
+            self._take_out_of_service()
             self._converge()
         if not job.error and job.needs(Impact.REBOOT):
             self._reboot()
 
-    def _take_out(self) -> None:
-        self._shared.outages.enter(self.job.name, self._shared.halt)
+    def _take_out_of_service(self) -> None:
+        self._context.outages.enter(self.job.name, self._context.stop)
         if self.node and not self.job.drained:
             self.node.require_machine(self._link.system_uuid(self.job), self._boot_id)
-            self.node.drain(self._rules, self._shared.halt, self._tell)
+            self.node.drain(self._rules, self._context.stop, self._tell)
             self.job.drained = True
 
     def _converge(self) -> None:
-        job, halt = self.job, self._shared.halt
+        job, stop = self.job, self._context.stop
         self._link.reach(job)
-        halt.check()
+        stop.check()
         self.note(Stage.STARTED)
-        halt.check()  # a change that is not on record could not be rolled back
+        stop.check()  # a change that is not on record could not be rolled back
         self._tell("changing")
         self._was_ordered, self.is_back = True, False
         self.waits_since = time.monotonic()
@@ -157,7 +157,7 @@ class Turn:
             allow = f"--allow {'drain,' if self.node else ''}reboot"
             job.warn(f"A reboot is pending. Reboot it yourself, or apply over SSH with `{allow}`.")
             return
-        self._take_out()
+        self._take_out_of_service()
         self._tell("rebooting")
         self._link.start_reboot(job)
         deadline, last = time.monotonic() + self._rules.host_timeout, "it has not gone down"
@@ -233,11 +233,11 @@ class Turn:
         elif not (self._was_ordered or self.is_back):
             return  # an earlier run left it out, and nothing has shown it to be well since
         try:
-            self._give_back()
+            self._return_to_service()
         except HostError as error:
             job.warn(str(error).partition("\n")[0])
 
-    def _give_back(self) -> None:
+    def _return_to_service(self) -> None:
         self.is_back = False
         if self.node and self.node.has_our_cordon:
             try:

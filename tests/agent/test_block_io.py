@@ -10,8 +10,8 @@ from tests.support.fake_node import CGROUP, PACKED, PROGRAM
 from tests.support.pods import CLASS, manifest
 from tuning.agent import local
 from tuning.agent.loop import Agent
-from tuning.features.blkio import store as io_store
 from tuning.features.reporting import report
+from tuning.model import layout
 from tuning.model.errors import InputError
 from tuning.model.intent import BlockIo, Intent
 from tuning.model.sections.blkio import OWN_ANNOTATION, Latency
@@ -95,7 +95,7 @@ def test_a_slice_takes_its_busy_pods_weight_and_that_is_no_drift(node, tick):
     node.put(weight, "254:0 77")
     assert node.faults() == {"kubepods-besteffort.slice io.weight /dev/vda": "drift"}
     tick(job=100)
-    assert (node.value(weight), node.exists(io_store.REFINED)) == ("254:0 10", False)
+    assert (node.value(weight), node.exists(layout.REFINED_WEIGHTS)) == ("254:0 10", False)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_weights_are_not_enforced_while_iocost_is_off_or_has_no_target(node, tic
 def test_taking_it_back_leaves_nothing(node, tick, goal):
     tick(job=500, proxy=500)
     assert node.apply(goal).result is Result.CHANGED
-    assert not node.exists(io_store.FIRSTS) and not node.exists(io_store.REFINED)
+    assert not node.exists(layout.ORIGINAL_IO) and not node.exists(layout.REFINED_WEIGHTS)
     assert {key: each for key, each in node.state().items() if "io" in key.split()[-1][:2]} == {
         key: each for key, each in node.before.items() if "io" in key.split()[-1][:2]
     }

@@ -16,7 +16,8 @@ from tuning.features.reporting.publisher import (
     REPEAT_SECONDS,
     Publisher,
 )
-from tuning.features.reporting.report import CONDITION, Event, NodeReport
+from tuning.features.reporting.report import CONDITION, NodeReport
+from tuning.model.kube.agent_status import Event
 from tuning.model.kube.node_status import NodeStatus, published_status
 from tuning.model.sections.qos import ISOLATED_RESOURCE
 

@@ -13,7 +13,6 @@ from tests.support.pods import CLASS
 from tuning.agent import local
 from tuning.agent.loop import Agent
 from tuning.features.reporting import report
-from tuning.host import store
 from tuning.model import layout
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
@@ -168,7 +167,7 @@ def test_batch_limits_are_set_verified_repaired_and_taken_back(node, scene, goal
     node.apply(goal, allow_drain=True)
     if goal != "remove":
         scene.rounds()
-    assert (scene.limits(), node.exists(store.FIRST_LIMITS)) == (["1", "max", "max"], False)
+    assert (scene.limits(), node.exists(layout.ORIGINAL_LIMITS)) == (["1", "max", "max"], False)
 
 
 def test_withdrawing_batch_capacity_that_a_pod_holds_needs_a_drain(node, scene):

@@ -28,7 +28,7 @@ from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.intent import Amount, BlockIo, Reserved, Size
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.sections.colocation import Batch, Colocation, Suppression
 
 PERIOD, PERIODS = 5.0, 6  # in which every pod is sampled once

@@ -15,9 +15,9 @@ from tests.benchmarks.agent_cost import MODES, PERIOD, tuned_node, verdict
 from tests.support import fake_api
 from tuning.agent.packed_program import PackedProgram
 from tuning.agent.service import Service
+from tuning.features.reporting.node_api import NodeApi
 from tuning.fleet.packaging.program import node_program
 from tuning.host.cgroups.tree import ROOT
-from tuning.host.kube.api import KubeApi
 
 HOURS, MOST_WRITES = 3, 15
 # What pods use in each period, in CPUs of the 32 within reach.
@@ -31,7 +31,7 @@ def writes_an_hour(home, keys, least, most):
     with fake_api.FakeApi(keys) as api:
         api.serves_topology = True
         api.install(node)
-        client = KubeApi(node, fake_api.KUBECONFIG)
+        client = NodeApi(node, fake_api.KUBECONFIG)
         service = Service(node, PackedProgram(node_program()), lambda: client)
         service._watch.step()
         service._node_watch.step()

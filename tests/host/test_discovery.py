@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import fake_node as fake
 from tests.support.fake_node import HEADER, MINIMAL
-from tuning.host.drivers import drivers_for
+from tuning.engine.executor import drivers_for
 from tuning.model import codec, layout
 from tuning.model.errors import HostError
 from tuning.model.setting import Kind, Target

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from tests.fake_node import bare  # noqa: F401
 from tests.release import nodes
 from tests.release.frozen import DATA
 from tests.rollout.conftest import fleet, nodetune  # noqa: F401
+from tests.support.fake_node import bare  # noqa: F401
 
 
 @pytest.fixture

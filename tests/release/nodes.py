@@ -7,15 +7,15 @@ import sys
 from contextlib import contextmanager
 
 from tests.agent.test_cpu_partitions import NewKernel
-from tests.fake_kernel import KernelNode
-from tests.fake_node import CGROUP
-from tests.node.fake_partitions import PartitionRules
 from tests.release.frozen import DATA, PROGRAM, unpack
+from tests.support.fake_kernel import KernelNode
+from tests.support.fake_node import CGROUP
+from tests.support.fake_partitions import PartitionRules
 from tuning.agent import local
 from tuning.agent.loop import Agent
 from tuning.agent.packed_program import PackedProgram
-from tuning.fleet import program
-from tuning.model.usage import node_facts
+from tuning.fleet.packaging import program
+from tuning.model.kube.usage import node_facts
 
 TARGET = "-i a.yaml"
 DB = "kubepods.slice/kubepods-poddb.slice"
@@ -41,7 +41,7 @@ class Node(NewKernel, KernelNode):
 
         def one_round():
             agent.round(self.pods(), node=node_facts(self.node_object))
-            return list(agent.standing.faults)
+            return list(agent.status.faults)
 
         return one_round
 

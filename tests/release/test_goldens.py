@@ -6,8 +6,9 @@ import pytest
 
 from tests.release import frozen
 from tests.release.frozen import AGENT_SETTINGS, DATA, GOLDENS
+from tuning.features.reporting.report import node_report
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.ledger import Desired
-from tuning.plan.report import Standing, node_report
 from tuning.profile.loader import load_profile
 
 TEXTS = frozen.unpack(DATA / "golden/texts.txt")
@@ -41,6 +42,6 @@ def test_a_profile_keeps_its_hashes(nodetune, project, profile):
     machine = "inventory/snapshots/trading-1.example.com.json"
     assert nodetune(f"plan -p {path.relative_to(project)} --machine {machine} --out out").code == 0
     (saved,) = json.loads((project / "out").read_text())["hosts"].values()
-    label = node_report(Standing(Desired(load_profile(path).intent))).profile_hash
+    label = node_report(AgentStatus(Desired(load_profile(path).intent))).profile_hash
     wanted = json.loads((DATA / "hashes.json").read_text())[profile]
     assert {"label": label, "digest": saved["profile"]} == wanted

@@ -157,8 +157,8 @@ def test_the_takeover_restarts_the_agent_and_moves_nothing(run, thaw):
 
 def test_the_agent_holds_the_node_by_the_old_files(thaw):
     node = thaw("tuned")
-    node.poke(f"/sys/fs/cgroup/{DB}/cpu.max", "5000 100000")
-    node.poke("/sys/fs/cgroup/system.slice/cpuset.cpus", "0-7")
+    node.write_kernel(f"/sys/fs/cgroup/{DB}/cpu.max", "5000 100000")
+    node.write_kernel("/sys/fs/cgroup/system.slice/cpuset.cpus", "0-7")
     assert node.agent()() == []
     assert (node.file(DB, "cpu.max"), node.cpus("system.slice")) == ("max", "0-1")
     assert (places(node), node.file(JOB, "io.max")) == (PLACES, "254:0 riops=2000 wbps=104857600")

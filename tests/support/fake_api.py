@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import yaml
 
-from tuning.host.kube.api import KubeApi
+from tuning.features.reporting.node_api import NodeApi
 from tuning.host.machine import Machine
 
 NODE = "worker-1"
@@ -231,4 +231,4 @@ def api(keys):
 def client(api, tmp_path):
     machine = Machine(tmp_path / "client")
     api.install(machine)
-    return KubeApi(machine, KUBECONFIG)
+    return NodeApi(machine, KUBECONFIG)

@@ -448,7 +448,7 @@ def bare(tmp_path, monkeypatch, request):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     monkeypatch.setattr(kubelet_health, "answers", lambda config: node.healthy)
     monkeypatch.setattr("tuning.engine.probe.KubeApi", _Api)
-    monkeypatch.setattr("tuning.features.reporting.transaction.KubeApi", _Api)
+    monkeypatch.setattr("tuning.features.reporting.transaction.NodeApi", _Api)
     return node
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuning.agent import image, serve
-from tuning.engine import diff, planner
+from tuning.engine import diff
+from tuning.engine.converge import Terms, converge, plan_on_terms
+from tuning.engine.planner import Plan
 from tuning.engine.probe import probe
-from tuning.engine.transaction import Transaction
 from tuning.host import store, systemd
-from tuning.host.drivers import program_digest
 from tuning.host.machine import Machine, describe
 from tuning.model import codec
 from tuning.model.bundle import BundledProfile
@@ -26,7 +26,7 @@ from tuning.model.live import Live
 from tuning.model.sections.kernel import BootIntent
 from tuning.model.setting import Change, Kind, Status
 from tuning.model.snapshot import Snapshot
-from tuning.model.wire import Order, Outcome, Result
+from tuning.model.wire import Outcome, Result
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS = 0, 1, 2, 3
 _CODES = {
@@ -39,7 +39,11 @@ _CODES = {
 
 def main(archive: str, name: str, words: Sequence[str]) -> int:
     """`archive` is the file that this code runs from. The profile comes on standard input."""
-    profile = codec.decode(BundledProfile, json.load(sys.stdin))
+    try:
+        profile = codec.decode(BundledProfile, json.load(sys.stdin))
+    except ValueError as error:
+        print(f"this bundle's profile is invalid: {error}\nMake the bundle again.", file=sys.stderr)
+        return BAD_INPUT
     os.umask(0o022)
     return run(Machine(), profile, Path(archive).read_bytes(), [name, *words])
 
@@ -109,17 +113,14 @@ def _prepare_image(root: Path, intent: Intent, program: bytes, is_dry: bool) -> 
 
 
 def _tune(machine: Machine, intent: Intent, program: bytes, options: argparse.Namespace) -> int:
+    terms = Terms(allow_drain=bool(options.allow), preview=_show_plan)
     if options.dry_run:
-        _show_plan(intent, *probe(machine, kernel=intent.kernel), program)
+        snapshot, live = probe(machine, intent=intent)
+        _show_plan(plan_on_terms(intent, snapshot, program, terms), snapshot, live)
         _say(["Nothing was changed."])
         return DONE
     with store.locked(machine, serve.LOCK_PATIENCE):
-        transaction = Transaction(machine, program)
-        transaction.settle()
-        snapshot, live = probe(machine, kernel=intent.kernel)
-        plan = _show_plan(intent, snapshot, live, program)
-        order = Order(plan.desired, diff.fingerprint(snapshot), bool(options.allow))
-        outcome = serve.carry_out(transaction, order, snapshot, live)
+        outcome = converge(machine, program, intent, terms)
     if outcome.awaits_reboot:
         warnings = (*outcome.warnings, "A reboot is pending.")
         outcome = replace(outcome, result=Result.PENDING, warnings=warnings)
@@ -127,10 +128,7 @@ def _tune(machine: Machine, intent: Intent, program: bytes, options: argparse.Na
     return _CODES.get(outcome.result, FAILED)
 
 
-def _show_plan(intent: Intent, snapshot: Snapshot, live: Live, program: bytes) -> planner.Plan:
-    plan = planner.plan(intent, snapshot, program_digest(program))
-    if plan.conflicts:
-        raise InputError(*plan.conflicts)
+def _show_plan(plan: Plan, snapshot: Snapshot, live: Live) -> None:
     changes = diff.changes_to(plan.desired, snapshot, live)
     warnings = [*plan.warnings, *diff.diff_warnings(changes, plan.desired, snapshot, live)]
     allocation = plan.desired.allocation
@@ -141,7 +139,6 @@ def _show_plan(intent: Intent, snapshot: Snapshot, live: Live, program: bytes) -
             if cpus
         )
     _say([*map(_change_line, changes), *(f"  ! {each}" for each in warnings)])
-    return plan
 
 
 def _change_line(change: Change) -> str:

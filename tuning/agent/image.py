@@ -8,18 +8,18 @@ import posixpath
 
 from tuning.features.units.settings import agent_settings
 from tuning.host import store
-from tuning.host.drivers import drivers_for, program_digest
+from tuning.host.drivers import file_drivers, program_digest
 from tuning.host.machine import Machine
 from tuning.model.errors import refusal
 from tuning.model.idset import EMPTY
 from tuning.model.intent import Intent
+from tuning.model.kube.installers import KUBELET_UNITS
 from tuning.model.layout import AGENT, UNIT_DIR
 from tuning.model.setting import Setting
 from tuning.model.snapshot import SNAPSHOT_VERSION, Kubelet, Snapshot, System
 from tuning.model.topology import Topology
 
 _PYTHONS = ("/usr/bin/python3", "/bin/python3", "/usr/local/bin/python3")
-_KUBELETS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
 _UNIT_HOMES = (
     f"{UNIT_DIR}/multi-user.target.wants",  # first, since RKE2 installs two units and enables one
     UNIT_DIR,
@@ -56,7 +56,7 @@ def image_settings(image: Machine, intent: Intent, program: bytes) -> list[Setti
 
 
 def install(image: Machine, settings: list[Setting], program: bytes) -> None:
-    drivers = drivers_for(image, Kubelet.unit, [program])
+    drivers = file_drivers(image, [program])
     for setting in settings:
         drivers[setting.target.kind].write(setting.target, setting.value)
 
@@ -76,7 +76,7 @@ def _python(image: Machine) -> str:
 
 
 def _kubelet_unit(image: Machine) -> str:
-    units = (f"{home}/{name}.service" for home in _UNIT_HOMES for name in _KUBELETS)
+    units = (f"{home}/{name}.service" for home in _UNIT_HOMES for name in KUBELET_UNITS)
     return next((posixpath.basename(each) for each in units if _has(image, each)), Kubelet.unit)
 
 

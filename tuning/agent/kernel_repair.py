@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tuning.engine.probe import probe
 from tuning.features.kernel.boot_arguments import boot_conflicts
+from tuning.features.kernel.drivers import drivers as kernel_drivers
 from tuning.host import store
-from tuning.host.drivers import Driver, kernel_drivers
+from tuning.host.drivers import Driver
 from tuning.host.machine import Machine, describe
 from tuning.model.errors import HostError
 from tuning.model.setting import Change, Impact, Kind, Setting
@@ -16,7 +17,7 @@ def repair_kernel(machine: Machine) -> Outcome:
     """The caller holds the lock. One knob that is stuck does not hold up the others."""
     if machine.exists(store.PAUSED) or machine.exists(store.JOURNAL):
         return Outcome(Result.SKIPPED)
-    drivers, repairs, failures = kernel_drivers(machine), [], []
+    drivers, repairs, failures = kernel_drivers(machine, ""), [], []
     for setting in store.load_ledger(machine).current.settings:
         try:
             if setting.target.kind in drivers:

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuning.agent.packed_program import PackedProgram
-from tuning.engine.executor import execute
-from tuning.engine.round import PodRound
+from tuning.engine.executor import drivers_for, execute
+from tuning.engine.round import RoundRunner
+from tuning.features import in_use
+from tuning.features.contract import Step
 from tuning.features.reporting.pinning import Pinning
-from tuning.features.reporting.report import AgentStatus
-from tuning.host import store
-from tuning.host.drivers import Driver, drivers_for
+from tuning.host import store, systemd
+from tuning.host.drivers import Drivers
 from tuning.host.machine import Machine, describe
-from tuning.host.sysfs import read_topology
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import format_list
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.pod_scheme import is_pod_group
 from tuning.model.kube.usage import NodeFacts
 from tuning.model.ledger import Desired
+from tuning.model.pod_scheme import is_pod_group
 from tuning.model.setting import VOLATILE, Change, Impact, Kind
 
 log = logging.getLogger("nodetune")
-
-_FOLLOW_AGAIN_SECONDS = 300
 
 
 class Agent:
@@ -37,17 +33,18 @@ class Agent:
         self._machine, self._program = machine, program
         self._ledger_stamp: object = None
         self._desired = Desired()
-        self._drivers: dict[Kind, Driver] = {}
-        self._pod_round: PodRound | None = None
+        self._drivers: Drivers = {}
+        self._runner: RoundRunner | None = None
         self._setting_faults: list[str] = []
         self._repairs = 0
-        self._followed_at: float | None = None
-        self._kernel_looked_at = -math.inf
-        self._boot_faults: list[str] = []
         self.status = AgentStatus(Desired())
 
+    @property
+    def _steps(self) -> list[Step]:
+        return self._runner.steps if self._runner else []
+
     def folders_to_watch(self) -> list[str]:
-        return self._pod_round.folders_to_watch() if self._pod_round else []
+        return [folder for step in self._steps for folder in step.folders_to_watch()]
 
     def round(
         self,
@@ -61,13 +58,14 @@ class Agent:
         try:
             with store.locked(self._machine, patience=0):
                 if self._machine.exists(store.JOURNAL):
-                    self._hand_over("settle")
+                    systemd.run_outside(self._machine, "settle")
                     raise HostError("an interrupted change is being undone")
-                pod_round = self._refresh()
+                runner = self._refresh()
                 paused = self._machine.exists(store.PAUSED)
                 if not paused:
-                    faults += pod_round.run(pods, node, not only_pods)
-                    self._repairs += pod_round.writes
+                    done = runner.run(pods, node, not only_pods)
+                    faults += done.faults
+                    self._repairs += done.writes
                     if not only_pods:
                         self._setting_faults = self._hold_settings()
                     faults += self._setting_faults
@@ -81,21 +79,10 @@ class Agent:
     def update_status(
         self, pods: Sequence[Pod] | None, faults: Sequence[str], paused: bool
     ) -> None:
-        status = AgentStatus(self._desired, (), pods, faults, paused, repairs=self._repairs)
-        if self._pod_round:
-            reserving, reclaimer = self._pod_round.reserving, self._pod_round.reclaimer
-            status = replace(
-                status,
-                desired=reserving.desired,
-                placements=self._pod_round.placements,
-                reservation=reserving.reservation,
-                reservation_problem=reserving.problem,
-                io_problems=self._pod_round.io.problems if self._pod_round.io else (),
-                no_partition=self._pod_round.no_partition(),
-            )
-            if reclaimer:
-                reclaiming = reclaimer.status("the agent is paused" if paused else "")
-                status = replace(status, reclaiming=reclaiming)
+        desired = self._runner.round.desired if self._runner else self._desired
+        status = AgentStatus(desired, (), pods, faults, paused, repairs=self._repairs)
+        for step in self._steps:
+            status = step.report(status)
         _log_news(self.status, status)
         self.status = status
 
@@ -121,22 +108,21 @@ class Agent:
             memory_state,
         )
 
-    def _refresh(self) -> PodRound:
+    def _refresh(self) -> RoundRunner:
         machine = self._machine
         ledger_stamp = machine.stamp(store.LEDGER)
-        if ledger_stamp != self._ledger_stamp or not self._pod_round:
-            self._desired = store.load_ledger(machine).current
+        if ledger_stamp != self._ledger_stamp or not self._runner:
+            ledger = store.load_ledger(machine)
+            self._desired = ledger.current
             self._drivers = self._drivers_with([])
-            self._topology = read_topology(machine)
-            self._pod_round = PodRound(machine, self._desired, self._topology)
-            self._ledger_stamp, self._followed_at = ledger_stamp, None
-            self._kernel_looked_at = -math.inf
-        return self._pod_round
+            reservation = store.load_reservation(machine, ledger.current)
+            self._runner = RoundRunner(machine, replace(ledger, previous=None), reservation)
+            self._ledger_stamp, self._topology = ledger_stamp, self._runner.round.topology
+        return self._runner
 
-    def _drivers_with(self, programs: Sequence[bytes]) -> dict[Kind, Driver]:
-        kinds = {each.target.kind for each in self._desired.settings}
-        with_kernel = bool(kinds & {Kind.KERNEL, Kind.BOOT})
-        return drivers_for(self._machine, self._kubelet_unit(), programs, with_kernel)
+    def _drivers_with(self, programs: Sequence[bytes]) -> Drivers:
+        features = in_use(self._desired.intent)
+        return drivers_for(self._machine, self._kubelet_unit(), programs, features)
 
     def _hold_settings(self) -> list[str]:
         faults = []
@@ -147,37 +133,19 @@ class Agent:
             except (HostError, OSError) as error:
                 faults.append(f"a repair failed: {describe(error)}")
 
-        repairs = self._drift()
-        if self._pod_round and self._pod_round.io and self._pod_round.io.disks_have_moved:
-            # By now the plan's names may be other disks'.
-            repairs = [each for each in repairs if not layout.is_about_disk(each.target)]
-            faults += self._follow_disks()
+        steps, stuck = self._steps, []
+        repairs = [e for e in self._drift() if not any(step.suspends(e.target) for step in steps)]
         if repairs:
             drivers = self._drivers_with([self._program.unpack()])
             execute(self._machine, drivers, repairs, manage_agent=False, attempt=attempt)
-        is_knob_stuck = False
         for repair in repairs:
             if self._drivers[repair.target.kind].read(repair.target) == repair.after:
                 log.info("repaired %s", repair.target)
                 self._repairs += 1
             else:
                 faults.append(f"{repair.target} has drifted, and cannot be repaired")
-                is_knob_stuck |= repair.target.kind is Kind.KERNEL
-        return faults + self._mind_the_kernel(is_knob_stuck) + self._kubelet_faults()
-
-    def _mind_the_kernel(self, is_knob_stuck: bool) -> list[str]:
-        """Seldom, since reading the boot loader may run grubby. The sandbox cannot write there."""
-        if self._machine.now() - self._kernel_looked_at >= _FOLLOW_AGAIN_SECONDS:
-            self._kernel_looked_at = self._machine.now()
-            self._boot_faults = [
-                f"{each.target} have drifted; see `journalctl -u nodetune-repair`"
-                for each in self._desired.settings
-                if each.target.kind is Kind.BOOT
-                and self._drivers[Kind.BOOT].read(each.target) != each.value
-            ]
-            if self._boot_faults or is_knob_stuck:
-                self._hand_over("repair")
-        return self._boot_faults
+                stuck.append(repair.target)
+        return faults + [fault for step in steps for fault in step.audit(stuck)]
 
     def _kubelet_unit(self) -> str:
         suffix = f".service.d/{layout.UNIT_DROP_IN}"
@@ -205,33 +173,6 @@ class Agent:
                         Change(target, found, setting.value, Impact.LIVE, "", setting.triggers)
                     )
         return repairs
-
-    def _kubelet_faults(self) -> list[str]:
-        """The agent never restarts kubelet, so here it can only report."""
-        machine = self._machine
-        started = machine.read(f"{layout.STARTED_DROP_INS}/{layout.KUBELET_DROP_IN}")
-        return [
-            f"kubelet did not start with today's {each.target.name}; `nodetune verify` says "
-            "whether it needs a restart"
-            for each in self._desired.settings
-            if each.target.name.endswith(layout.KUBELET_DROP_IN)
-            and machine.exists(layout.STARTED_DROP_INS)
-            and started != each.value
-        ]
-
-    def _follow_disks(self) -> list[str]:
-        now, has_tried = self._machine.now(), self._followed_at is not None
-        if self._followed_at is None or now - self._followed_at >= _FOLLOW_AGAIN_SECONDS:
-            self._followed_at = now
-            self._hand_over("disks")
-        fault = "the disks have changed since the last apply; see `journalctl -u nodetune-disks`"
-        return [fault] if has_tried else []
-
-    def _hand_over(self, command: str) -> None:
-        """A transaction may restart kubelet and the agent, so it runs in a unit of its own."""
-        line = (sys.executable, "-I", layout.PROGRAM, command)
-        with contextlib.suppress(HostError):  # it may be running already
-            self._machine.run("systemd-run", "--collect", f"--unit=nodetune-{command}", *line)
 
 
 def _log_news(old: AgentStatus, new: AgentStatus) -> None:

@@ -10,12 +10,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuning.features.reporting.node_api import NodeApi
 from tuning.host import store, systemd
-from tuning.host.kube.api import KubeApi
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine, describe, nameless_file
 from tuning.model import codec
 from tuning.model.errors import HostError, InputError
+from tuning.model.intent import Intent
 from tuning.model.setting import Status
 
 # Each command imports its own code: the agent stays in memory, and a request compiles all it loads.
@@ -74,10 +75,15 @@ def _outlive_the_terminal() -> None:
 def _serve(machine: Machine, program: bytes) -> int:
     from tuning.agent import serve
     from tuning.engine import incidents
-    from tuning.model.incident import Incident
-    from tuning.model.wire import REPLY_MARK, Request, Result
+    from tuning.engine.incidents import Incident
+    from tuning.model.wire import REPLY_MARK, Reply, Request, Result
 
-    request = codec.decode(Request, json.load(sys.stdin))
+    try:
+        request = codec.decode(Request, json.load(sys.stdin))
+    except ValueError as error:
+        refusal = Reply(error=f"the node refuses the request: {error}\nNothing was changed.")
+        print(f"\n{REPLY_MARK}{json.dumps(codec.encode(refusal))}", flush=True)
+        return 0
     if request.order:
         _outlive_the_terminal()
     change = incidents.name_change(request.order.desired) if request.order else ""
@@ -94,7 +100,7 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
     if arguments.command == "status":
         return _status(machine)
     if arguments.command == "withhold":
-        KubeApi(machine, *find_credentials(machine)).withhold("the agent has stopped")
+        NodeApi(machine, *find_credentials(machine)).withhold("the agent has stopped")
         return 0
     if arguments.command == "agent":
         import logging
@@ -104,7 +110,7 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
 
         logging.basicConfig(level=logging.INFO, format="%(message)s")
         run_agent(machine, PackedProgram(Path(archive).read_bytes()))
-    from tuning.agent import kernel_repair as kernel_keeper
+
     from tuning.agent import local, serve
     from tuning.engine import incidents
     from tuning.engine.transaction import Transaction
@@ -123,7 +129,9 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
         elif arguments.command == "disks":
             outcome = local.follow_disks(machine, program)
         elif arguments.command == "repair":
-            outcome = kernel_keeper.repair_kernel(machine)
+            from tuning.agent.kernel_repair import repair_kernel
+
+            outcome = repair_kernel(machine)
         elif arguments.command == "boot":
             outcome, untuned = local.boot(machine, program)
             if untuned:
@@ -159,7 +167,7 @@ def _status(machine: Machine) -> int:
     from tuning.engine.verify import verify
     from tuning.features.pods.table import pod_rows, table_lines
 
-    snapshot, live = probe(machine)
+    snapshot, live = probe(machine, intent=Intent())
     desired = snapshot.ledger.current
     if live.interrupted:
         print(live.incident or "A change is under way, or was interrupted.")

@@ -20,15 +20,16 @@ from tuning.agent.pod_watch import PodWatch
 from tuning.features.reporting import report
 from tuning.features.reporting.exporter import Exporter
 from tuning.features.reporting.metrics import metrics
+from tuning.features.reporting.node_api import NodeApi
 from tuning.features.reporting.pinning import Pinning
 from tuning.features.reporting.publisher import Publisher
 from tuning.features.reporting.topology_report import topology_report
 from tuning.host.inotify import FolderWatch
-from tuning.host.kube.api import KubeApi
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine, describe
 from tuning.model.errors import HostError
 from tuning.model.intent import Intent
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.kube.pod import Pod
 
 log = logging.getLogger("nodetune")
@@ -49,11 +50,11 @@ class Connector:
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._lock = machine, threading.Lock()
-        self._api: KubeApi | None = None
+        self._api: NodeApi | None = None
         self._error = ""
         self._tried_at, self._pause = -math.inf, _FIRST_RENEWAL
 
-    def __call__(self) -> KubeApi:
+    def __call__(self) -> NodeApi:
         with self._lock:
             waited = self._machine.now() - self._tried_at
             if (self._api is None or self._api.is_stale()) and waited >= self._pause:
@@ -61,7 +62,7 @@ class Connector:
                 if waited > 2 * _LONGEST_RENEWAL:
                     self._pause = _FIRST_RENEWAL
                 try:
-                    self._api = KubeApi(self._machine, *find_credentials(self._machine))
+                    self._api = NodeApi(self._machine, *find_credentials(self._machine))
                 except (HostError, OSError) as error:
                     self._api, self._error = None, describe(error)
                 self._tried_at = self._machine.now()
@@ -72,7 +73,7 @@ class Connector:
 
 class Service:
     def __init__(
-        self, machine: Machine, program: PackedProgram, connect: Callable[[], KubeApi]
+        self, machine: Machine, program: PackedProgram, connect: Callable[[], NodeApi]
     ) -> None:
         self._machine, self._agent = machine, Agent(machine, program)
         self._alarm, self._bell = socket.socketpair()
@@ -83,7 +84,7 @@ class Service:
         self._publisher, self._exporter = Publisher(connect), Exporter(machine)
         self._folders: FolderWatch | None = None
         self._exporter_error = ""
-        self._reported: report.AgentStatus | None = None
+        self._reported: AgentStatus | None = None
         self._metrics = ""
         self._resynced_at, self._settle_at = -math.inf, math.inf
 
@@ -165,7 +166,7 @@ class Service:
             self._watch.hurry()
         return bool(ready)
 
-    def _report(self, status: report.AgentStatus) -> None:
+    def _report(self, status: AgentStatus) -> None:
         intent = status.desired.intent
         if status != self._reported:
             self._reported, self._metrics = status, metrics(status)

@@ -67,7 +67,7 @@ def require_writable(machine: Machine, path: str) -> None:
         raise UnwritableError(path, error) from None
 
 
-class RestoringDriver:
+class RestoringDriver(Driver):
     """A driver of files or links, for an undo."""
 
     def __init__(self, machine: Machine, driver: Driver) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuning.features.kernel.boot_arguments import keys_of_ours
-from tuning.features.kernel.knobs import MISSING
+from tuning.features import in_use
+from tuning.features.contract import REMEMBER
 from tuning.model.ledger import Desired, Ledger
-from tuning.model.setting import VOLATILE, Kind
+from tuning.model.setting import MISSING, VOLATILE, Kind
 from tuning.model.snapshot import Snapshot
 
 
@@ -25,15 +25,17 @@ def next_ledger(
         previous = Desired(old.current.intent, pins=old.current.pins)
     before_us = {**snapshot.values, **old.originals}
     knobs = [str(each.target) for each in desired.settings if each.target.kind in VOLATILE]
-    return Ledger(
+    ledger = Ledger(
         current=desired,
         previous=previous,
         originals={
             knob: before_us[knob] for knob in knobs if before_us.get(knob, MISSING) != MISSING
         },
         made_directories=tuple(sorted({*old.made_directories, *made_directories})),
-        boot_keys=keys_of_ours(desired, snapshot),
     )
+    for hook in REMEMBER.of(in_use(desired.intent, snapshot)):
+        ledger = hook(ledger, snapshot)
+    return ledger
 
 
 def after_hot_plug(snapshot: Snapshot) -> Ledger:

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tuning.features.kernel import knobs
-from tuning.features.kernel.boot_arguments import reboot_changes
-from tuning.features.kernel.huge_pages import changed_counts
-from tuning.features.kubelet.changes import kubelet_changes
-from tuning.features.pods import capacity
-from tuning.features.pods.changes import with_pod_changes
-from tuning.features.pods.partition_checks import partition_warnings
+from tuning.features import in_use
+from tuning.features.contract import CHANGES, WARNINGS, Diff
 from tuning.model import codec, layout
-from tuning.model.kube.pod_scheme import is_pod_group
 from tuning.model.layout import AGENT
 from tuning.model.ledger import Desired, Ledger
 from tuning.model.live import Live
-from tuning.model.setting import UNKNOWN, Change, Impact, Kind, Setting, Target, Trigger
+from tuning.model.setting import (
+    MISSING,
+    NO_DRIVER,
+    UNKNOWN,
+    Change,
+    Impact,
+    Kind,
+    Setting,
+    Target,
+    Trigger,
+)
 from tuning.model.snapshot import Snapshot
 
 UNDER_WAY = "A change is under way, or was interrupted and will be undone first."
 _NO_LONGER = "no longer wanted"
-_NO_DRIVER = (Kind.KUBELET, Kind.COMMAND_LINE)  # a restart or a reboot brings these about
 
 
 def values_of(snapshot: Snapshot, live: Live | None) -> dict[str, str]:
@@ -33,14 +36,10 @@ def changes_to(desired: Desired, snapshot: Snapshot, live: Live | None) -> list[
     """`live` is None offline, where pods and kubelet's state files are unknown."""
     values = values_of(snapshot, live)
     changes = [*_removals(desired, snapshot, values), *_updates(desired, snapshot, values, live)]
-    if live:
-        changes = with_pod_changes(changes, desired, snapshot, live)
-    pages = changed_counts(changes)
-    return [
-        *changes,
-        *kubelet_changes(desired, snapshot, live, pages),
-        *reboot_changes(desired, snapshot),
-    ]
+    diff = Diff(desired, snapshot, live, changes)
+    for hook in CHANGES.of(in_use(desired.intent, snapshot)):
+        hook(diff)
+    return sorted(diff.changes, key=lambda each: each.impact is Impact.REBOOT)
 
 
 def _updates(
@@ -55,7 +54,7 @@ def _updates(
             found = held.get(target)
         if found is None and target.kind is Kind.KERNEL:
             found = UNKNOWN
-        if target.kind not in _NO_DRIVER and found not in (setting.value, knobs.MISSING):
+        if target.kind not in NO_DRIVER and found not in (setting.value, MISSING):
             yield Change(
                 target, found, setting.value, Impact.LIVE, setting.reason, setting.triggers
             )
@@ -65,13 +64,13 @@ def _removals(desired: Desired, snapshot: Snapshot, values: dict[str, str]) -> I
     wanted = {setting.target for setting in desired.settings}
     for setting in _ours_now(snapshot, values):
         target = setting.target
-        if target in wanted or target.kind in _NO_DRIVER:
+        if target in wanted or target.kind in NO_DRIVER:
             continue
         found = values.get(str(target))
         original = snapshot.ledger.originals.get(str(target))
         if target.kind is Kind.CGROUP:
             yield Change(target, found or setting.value, None, Impact.LIVE, _NO_LONGER)
-        elif target.kind is Kind.KERNEL and (original is None or found == knobs.MISSING):
+        elif target.kind is Kind.KERNEL and (original is None or found == MISSING):
             continue
         elif found is not None and found != original:
             yield Change(target, found, original, Impact.LIVE, _NO_LONGER, setting.triggers)
@@ -84,15 +83,14 @@ def _ours_now(snapshot: Snapshot, values: dict[str, str]) -> list[Setting]:
         if layout.is_ours(path) and path not in settings:
             for stray in _stray_settings(path, text):
                 settings.setdefault(str(stray.target), stray)
-    for target in (AGENT, knobs.BOOT_LOADER):
+    for target in (AGENT, layout.BOOT_LOADER):
         if str(target) in values:
             settings.setdefault(str(target), Setting(target, "", ""))
     return list(settings.values())
 
 
 def _stray_settings(path: str, text: str) -> Iterator[Setting]:
-    kind = Kind.PROGRAM if path == layout.PROGRAM else Kind.LINK if ".wants/" in path else Kind.FILE
-    yield Setting(Target(kind, path), text, "", (Trigger.RELOAD,))
+    yield Setting(layout.own_target(path), text, "", (Trigger.RELOAD,))
     for attribute, _, value in (line.partition("=") for line in text.splitlines()):
         if attribute in (layout.CPUS, layout.MEMS) and value:
             unit = path.split("/")[-2].removesuffix(".d")
@@ -102,27 +100,10 @@ def _stray_settings(path: str, text: str) -> Iterator[Setting]:
 def diff_warnings(
     changes: Sequence[Change], desired: Desired, snapshot: Snapshot, live: Live | None
 ) -> list[str]:
-    warnings = list(capacity.capacity_warnings(desired, snapshot, live))
-    touches_pods = any(
-        change.impact not in (Impact.LIVE, Impact.REBOOT) or is_pod_group(change.target.name)
-        for change in changes
-    )
-    if live is None and touches_pods:
-        warnings.append(
-            "Pods are unknown offline. The impact is drain if they no longer fit, or are pinned."
-        )
-    if live:
-        warnings += partition_warnings(desired, snapshot, live)
-    if live and live.pods is None:
-        warnings.append(f"This node's pods could not be read: {live.pods_error}")
-    if live and live.reservation_problem:
-        warnings.append(
-            f"The Node's reservation is refused, and its last good value stays: "
-            f"{live.reservation_problem}."
-        )
-    if live and live.interrupted:
-        warnings.append(live.incident or UNDER_WAY)
-    return warnings
+    diff = Diff(desired, snapshot, live, list(changes))
+    hooks = WARNINGS.of(in_use(desired.intent, snapshot))
+    interruption = [live.incident or UNDER_WAY] if live and live.interrupted else []
+    return [*(warning for hook in hooks for warning in hook(diff)), *interruption]
 
 
 def needs_drain(changes: Sequence[Change]) -> str:

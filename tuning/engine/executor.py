@@ -5,19 +5,32 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from tuning.features.kernel import knobs
+from tuning.features import EVERY_FEATURE
+from tuning.features.contract import DRIVERS
 from tuning.host import systemd
-from tuning.host.drivers import Driver
+from tuning.host.drivers import Drivers, ServiceDriver, file_drivers
 from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.kube.pod_scheme import is_pod_group
 from tuning.model.layout import AGENT
-from tuning.model.setting import Change, Kind, Trigger
+from tuning.model.pod_scheme import is_pod_group
+from tuning.model.setting import FILES, Change, Kind, Trigger
+
+
+def drivers_for(
+    machine: Machine,
+    kubelet_unit: str,
+    programs: Iterable[bytes] = (),
+    features: Iterable[str] = EVERY_FEATURE,
+) -> Drivers:
+    drivers = {**file_drivers(machine, programs), Kind.SERVICE: ServiceDriver(machine)}
+    for hook in DRIVERS.of(features):
+        drivers.update(hook(machine, kubelet_unit))
+    return drivers
 
 
 def execute(
     machine: Machine,
-    drivers: dict[Kind, Driver],
+    drivers: Drivers,
     changes: Sequence[Change],
     pods_and_kubelet: Callable[[], None] = lambda: None,
     manage_agent: bool = True,
@@ -32,21 +45,24 @@ def execute(
 
     def write_one(change: Change) -> None:
         driver = drivers[change.target.kind]
-        is_release = change.after is None and change.target.kind is Kind.CGROUP
-        # One value stands for all IRQs, so a move that was cut short can read as the old one.
-        if is_release or change.target == knobs.IRQS or driver.read(change.target) != change.after:
+        if driver.is_due(change):
             driver.write(change.target, change.after)
+
+    def rank(change: Change) -> tuple[bool, int, bool]:
+        """The boot unit is in place before anything that it may have to undo."""
+        kind, is_agent = change.target.kind, change.target.name in layout.AGENT_FILES
+        return not is_agent, list(Kind).index(kind), not drivers[kind].frees(change)
 
     def write(batch: Iterable[Change], *kinds: Kind) -> None:
         chosen = [each for each in batch if each.target.kind in kinds]
-        for change in sorted(chosen, key=_rank):
+        for change in sorted(chosen, key=rank):
             attempt(functools.partial(write_one, change))
         if any(Trigger.RELOAD in each.triggers for each in chosen):
             attempt(lambda: systemd.reload(machine))
         if any(Trigger.IRQBALANCE in each.triggers for each in chosen):
             attempt(lambda: systemd.restart_if_running(machine, layout.IRQBALANCE))
 
-    write(others, Kind.DISK, Kind.PROGRAM, Kind.FILE, Kind.LINK, Kind.FLAG)
+    write(others, Kind.DISK, *FILES)
     write(others, Kind.KERNEL)
     write((each for each in others if not is_pod_group(each.target.name)), Kind.CGROUP)
     attempt(pods_and_kubelet)
@@ -58,17 +74,3 @@ def execute(
         elif any(Trigger.AGENT in each.triggers for each in others):
             attempt(lambda: drivers[Kind.SERVICE].write(AGENT, "active"))
     write(own_removals, *Kind)
-
-
-def _rank(change: Change) -> tuple[bool, int, bool]:
-    """The boot unit is in place before anything that it may have to undo. Releases go first."""
-    is_agent = change.target.name in layout.AGENT_FILES
-    is_release = change.after is None or _frees_pages(change)
-    return not is_agent, list(Kind).index(change.target.kind), not is_release
-
-
-def _frees_pages(change: Change) -> bool:
-    """Pages of another size may need that memory."""
-    before, after = change.before or "", change.after or ""
-    is_count = knobs.huge_page_parts(change.target) and before.isdigit() and after.isdigit()
-    return bool(is_count) and int(after) < int(before)

@@ -11,17 +11,15 @@ from tuning.engine import backups, incidents
 from tuning.engine.bookkeeping import next_ledger
 from tuning.engine.closing import close, files_of, tidy
 from tuning.engine.diff import changes_to, undoing
-from tuning.engine.executor import execute
+from tuning.engine.executor import drivers_for, execute
 from tuning.engine.guard import post_guard
-from tuning.engine.pod_step import tune_pods
 from tuning.engine.probe import probe
+from tuning.engine.round import run_once
 from tuning.engine.undo import Undo
 from tuning.engine.verify import verify
-from tuning.features.kernel import knobs
-from tuning.features.pods.partition_files import make_way
-from tuning.features.reporting.transaction import withdraw
+from tuning.features import in_use
+from tuning.features.contract import AFTER_COMMIT, BEFORE_WRITES
 from tuning.host import store, systemd
-from tuning.host.drivers import drivers_for
 from tuning.host.kubelet import health as kubelet_health
 from tuning.host.machine import Machine, describe
 from tuning.model import layout
@@ -32,14 +30,14 @@ from tuning.model.kube.pod import Pod
 from tuning.model.layout import AGENT
 from tuning.model.ledger import LEDGER_VERSION, Desired
 from tuning.model.live import Live
-from tuning.model.setting import Change, Check, Impact, Kind, Status
+from tuning.model.setting import FILES, Change, Check, Impact, Kind, Status
 from tuning.model.snapshot import Fields, Kubelet, Snapshot
 from tuning.model.wire import Outcome, Result
 
 _VERIFY_ATTEMPTS = 3
 # systemd starts the agent, and the agent sees to the next boot's arguments: a fault in those must
 # not leave this boot untuned.
-_AFTER_BOOT = tuple(map(str, (AGENT, knobs.BOOT_LOADER, knobs.COMMAND_LINE)))
+_AFTER_BOOT = tuple(map(str, (AGENT, layout.BOOT_LOADER, layout.COMMAND_LINE)))
 
 
 class Transaction:
@@ -79,11 +77,13 @@ class Transaction:
             checkpoint=store.load_checkpoint(machine),
             change=incidents.name_change(desired),
         )
+        self._features = features = in_use(desired.intent, snapshot, live.pods, machine.exists)
         try:
             self._open_journal(changes)
-            make_way(machine, desired.allocation)
+            for prepare in BEFORE_WRITES.of(features):
+                prepare(machine, desired)
             config = configured(snapshot.kubelet, own_fields(desired))
-            drivers = drivers_for(machine, snapshot.kubelet.unit, [self._program])
+            drivers = drivers_for(machine, snapshot.kubelet.unit, [self._program], features)
             execute(
                 machine,
                 drivers,
@@ -97,7 +97,11 @@ class Transaction:
         except Exception as error:  # whatever it was, the node must not stay half changed
             return self._give_up(describe(error), changes)
         tidy(machine, ledger, snapshot.ledger.made_directories)
-        warnings = withdraw(machine, snapshot.ledger.current, desired, snapshot.kubelet)
+        warnings = tuple(
+            warning
+            for finish in AFTER_COMMIT.of(features)
+            for warning in finish(machine, snapshot.ledger.current, desired, snapshot.kubelet)
+        )
         return Outcome(Result.CHANGED, None, tuple(changes), tuple(checks), warnings)
 
     def settle(self, cause: str = "") -> bool:
@@ -120,12 +124,7 @@ class Transaction:
     def _missing_directories(self, changes: Sequence[Change]) -> tuple[str, ...]:
         missing = set()
         for change in changes:
-            if change.after is not None and change.target.kind in (
-                Kind.PROGRAM,
-                Kind.FILE,
-                Kind.LINK,
-                Kind.FLAG,
-            ):
+            if change.after is not None and change.target.kind in FILES:
                 directory = posixpath.dirname(change.target.name)
                 while not self._machine.exists(directory):
                     missing.add(directory)
@@ -181,12 +180,15 @@ class Transaction:
     def _place_pods(
         self, changes: Sequence[Change], desired: Desired, pods: Sequence[Pod] | None
     ) -> None:
-        tune_pods(self._machine, changes, desired, self._reservation, self._journal.kubelet, pods)
+        machine, kubelet = self._machine, self._journal.kubelet
+        run_once(machine, changes, desired, self._reservation, kubelet, pods, self._features)
 
     def _verified(self, desired: Desired) -> list[Check]:
         """systemd sets up a new pod's cgroup a moment after making it, so look more than once."""
         for _ in range(_VERIFY_ATTEMPTS):
-            checks = verify(desired, *probe(self._machine, with_pods=not self._booting))
+            checks = verify(
+                desired, *probe(self._machine, not self._booting, intent=desired.intent)
+            )
             faults = [
                 each
                 for each in checks

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuning.engine import backups, incidents
 from tuning.engine.closing import close, files_of, tidy
-from tuning.engine.executor import execute
-from tuning.engine.pod_step import tune_pods
+from tuning.engine.executor import drivers_for, execute
+from tuning.engine.incidents import UNBLOCK, Incident
 from tuning.engine.probe import BOOT_ID
-from tuning.features.kernel import boot_loaders
-from tuning.features.pods.partition_files import make_way
+from tuning.engine.round import run_once
+from tuning.features import EVERY_FEATURE
+from tuning.features.contract import BEFORE_WRITES
 from tuning.host import store, systemd
-from tuning.host.drivers import drivers_for
 from tuning.host.kubelet import health as kubelet_health
 from tuning.host.machine import Machine, describe
 from tuning.model.errors import HostError
-from tuning.model.incident import UNBLOCK, Incident
-from tuning.model.setting import VOLATILE, Change, Kind
+from tuning.model.setting import FILES, VOLATILE, Change, Kind
 
 
 class Undo:
@@ -66,7 +66,6 @@ class Undo:
         machine, journal = self._machine, self._journal
         for path in files_of(machine, journal):
             machine.discard_draft(path)
-        boot_loaders.discard_drafts(machine)
         # The kernel forgets at a reboot, and disks may have swapped names.
         undo = [each for each in journal.undo if not (rebooted and each.target.kind in VOLATILE)]
         programs = filter(None, [self._program, machine.read_bytes(store.OLD_PROGRAM)])
@@ -78,9 +77,13 @@ class Undo:
             except (OSError, HostError) as error:
                 failures.append(describe(error))
 
-        attempt(lambda: make_way(machine, journal.ledger.current.allocation))
+        # The journal does not say which features the change used, so all take part.
         drivers = drivers_for(machine, journal.kubelet.unit, programs)
-        for kind in (*backups.FILE_KINDS, Kind.LINK):
+        for driver in drivers.values():
+            driver.discard_drafts()
+        for prepare in BEFORE_WRITES.of(EVERY_FEATURE):
+            attempt(functools.partial(prepare, machine, journal.ledger.current))
+        for kind in FILES:
             drivers[kind] = backups.RestoringDriver(machine, drivers[kind])
         execute(
             machine,
@@ -118,9 +121,8 @@ class Undo:
                 store.save_checkpoint(machine, journal.checkpoint)
         try:
             old = journal.ledger.current
-            tune_pods(
-                machine, undo, old, store.load_reservation(machine, old), journal.kubelet, None
-            )
+            reservation = store.load_reservation(machine, old)
+            run_once(machine, undo, old, reservation, journal.kubelet, None, EVERY_FEATURE)
         finally:
             if restarts and config:
                 # A timeout too short for the new kubelet must not condemn the old one.

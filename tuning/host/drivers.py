@@ -1,28 +1,40 @@
-"""One driver for each kind of target: it reads the effect, and writes or releases the value."""
+"""A driver reads a target's effect, and writes or releases its value. These are for own files."""
 
 from __future__ import annotations
 
+import abc
 import hashlib
-import re
 from collections.abc import Iterable
-from typing import Protocol
 
-from tuning.features.cpu.drivers import CgroupDriver
-from tuning.host import envfile, systemd
-from tuning.host.cgroups import tree as cgroupfs
-from tuning.host.kubelet.unit import read_unit
+from tuning.host import systemd
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.setting import Kind, Target
-
-_FLAG_WORDS = [f"--config-dir={home}" for home in (layout.CONFIG_DIR, layout.EKS_CONFIG_DIR)]
+from tuning.model.setting import Change, Kind, Target
 
 
-class Driver(Protocol):
+class Driver(abc.ABC):
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    @abc.abstractmethod
     def read(self, target: Target) -> str | None: ...
 
+    @abc.abstractmethod
     def write(self, target: Target, value: str | None) -> None: ...
+
+    def is_due(self, change: Change) -> bool:
+        return self.read(change.target) != change.after
+
+    def frees(self, change: Change) -> bool:
+        """Whether it gives up what another change may need, and so goes first."""
+        return change.after is None
+
+    def discard_drafts(self) -> None:  # noqa: B027
+        """Remove what a write that was killed left behind."""
+
+
+Drivers = dict[Kind, Driver]
 
 
 def _own(target: Target) -> str:
@@ -31,10 +43,7 @@ def _own(target: Target) -> str:
     return target.name
 
 
-class FileDriver:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-
+class FileDriver(Driver):
     def read(self, target: Target) -> str | None:
         return self._machine.read(target.name)
 
@@ -49,7 +58,7 @@ def program_digest(program: bytes) -> str:
     return f"sha256:{hashlib.sha256(program).hexdigest()}"
 
 
-class ProgramDriver:
+class ProgramDriver(Driver):
     """The value is a digest, and the bytes come from the copies at hand."""
 
     def __init__(self, machine: Machine, copies: Iterable[bytes]) -> None:
@@ -67,10 +76,7 @@ class ProgramDriver:
             raise HostError(f"there is no copy of the agent's code {value}")
 
 
-class LinkDriver:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-
+class LinkDriver(Driver):
     def read(self, target: Target) -> str | None:
         return self._machine.link(target.name)
 
@@ -83,80 +89,7 @@ class LinkDriver:
             self._machine.sync_directory_of(target.name)
 
 
-class FlagDriver:
-    """Our `--config-dir` word in a file that is not ours."""
-
-    def __init__(self, machine: Machine, kubelet_unit: str) -> None:
-        self._machine, self._unit = machine, kubelet_unit
-
-    def read(self, target: Target) -> str | None:
-        words = envfile.variables(self._machine.read(target.name) or "").get(target.attribute, "")
-        return next((word for word in _FLAG_WORDS if word in words.split()), None)
-
-    def write(self, target: Target, value: str | None) -> None:
-        path = self._machine.resolve(target.name)
-        edited = text = self._machine.read(path)
-        if text is None and self._machine.exists(path):
-            raise HostError(f"{path} cannot be read")
-        inherited = read_unit(self._machine, self._unit).environment.get(target.attribute, "")
-        for word in _FLAG_WORDS:
-            if edited and word != value:
-                edited = envfile.without_word(edited, target.attribute, word, inherited)
-        if value is not None:
-            edited = envfile.with_word(edited, target.attribute, value, inherited)
-        if edited is None:
-            self._machine.delete(path)
-        elif text is None:
-            self._machine.write(path, edited)
-        elif edited != text:
-            self._machine.rewrite(path, edited)
-
-
-class DiskDriver:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-
-    def read(self, target: Target) -> str | None:
-        disk = target.name.removeprefix("/dev/")
-        if not cgroupfs.disk_number(self._machine, disk):
-            return None
-        if target.attribute != layout.SCHEDULER:
-            line = cgroupfs.device_line(self._machine, f"{cgroupfs.ROOT}/{target.attribute}", disk)
-            if line and "ctrl=user" in line:
-                return line
-            # The kernel's own figures change as it goes, and writing them would fix them.
-            if target.attribute == layout.IOCOST_MODEL:
-                return layout.IOCOST_AUTO
-            return "enable=1" if line and line.startswith("enable=1") else layout.IOCOST_OFF
-        active = re.search(r"\[(.+)\]", self._machine.value(f"/sys/block/{disk}/queue/scheduler"))
-        if active and active[1] == "bfq":
-            return (
-                "bfq "
-                f"low_latency={self._machine.value(f'/sys/block/{disk}/queue/iosched/low_latency')}"
-            )
-        return active[1] if active else "none"
-
-    def write(self, target: Target, value: str | None) -> None:
-        disk = layout.safe_name(target.name.removeprefix("/dev/"))
-        if value is None:
-            return
-        if target.attribute != layout.SCHEDULER:
-            line = value if "ctrl=" in value else f"{value} {layout.IOCOST_AUTO}"
-            self._machine.write_kernel(
-                f"{cgroupfs.ROOT}/{target.attribute}",
-                f"{cgroupfs.disk_number(self._machine, disk)} {line}",
-            )
-            return
-        scheduler, _, low_latency = value.partition(" low_latency=")
-        self._machine.write_kernel(f"/sys/block/{disk}/queue/scheduler", scheduler)
-        if low_latency:
-            self._machine.write_kernel(f"/sys/block/{disk}/queue/iosched/low_latency", low_latency)
-
-
-class ServiceDriver:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-
+class ServiceDriver(Driver):
     def read(self, target: Target) -> str | None:
         state = systemd.show(self._machine, [target.name], ["ActiveState"])[target.name][
             "ActiveState"
@@ -167,25 +100,9 @@ class ServiceDriver:
         systemd.control(self._machine, "stop" if value is None else "restart", target.name)
 
 
-def kernel_drivers(machine: Machine) -> dict[Kind, Driver]:
-    # An agent whose profile has no `kernel` section does not pay for these.
-    from tuning.features.kernel.boot_loaders import BootDriver
-    from tuning.features.kernel.drivers import KernelDriver
-
-    return {Kind.KERNEL: KernelDriver(machine), Kind.BOOT: BootDriver(machine)}
-
-
-def drivers_for(
-    machine: Machine, kubelet_unit: str, programs: Iterable[bytes] = (), with_kernel: bool = True
-) -> dict[Kind, Driver]:
-    """Kubelet's fields and state files have none: the executor brings them about by a restart."""
+def file_drivers(machine: Machine, programs: Iterable[bytes] = ()) -> Drivers:
     return {
-        Kind.DISK: DiskDriver(machine),
         Kind.PROGRAM: ProgramDriver(machine, programs),
         Kind.FILE: FileDriver(machine),
         Kind.LINK: LinkDriver(machine),
-        Kind.FLAG: FlagDriver(machine, kubelet_unit),
-        Kind.CGROUP: CgroupDriver(machine),
-        Kind.SERVICE: ServiceDriver(machine),
-        **(kernel_drivers(machine) if with_kernel else {}),
     }

@@ -8,6 +8,7 @@ import os
 import stat
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -163,6 +164,13 @@ class Machine:
                 draft.unlink()
             raise OSError(error.errno, error.strerror, path) from None
         self.sync_directory_of(path)
+
+    def write_lines(self, path: str, lines: Sequence[str]) -> None:
+        """With none, there is no file."""
+        if lines:
+            self.write(path, "".join(f"{line}\n" for line in lines))
+        else:
+            self.delete(path)
 
     def _draft(self, path: str) -> Path:
         return self.path(path).with_name(f".{self.path(path).name}.new")

@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Optional, TypeVar
@@ -14,9 +13,9 @@ from typing import Optional, TypeVar
 from tuning.host.machine import Machine
 from tuning.model import codec, layout
 from tuning.model.errors import HostError
-from tuning.model.kube.partition import Partitions
-from tuning.model.kube.placement import Checkpoint
-from tuning.model.ledger import LEDGER_VERSION, Desired, Ledger
+from tuning.model.formats import NewerFormatError
+from tuning.model.kube.placement import Checkpoint, Partitions
+from tuning.model.ledger import Desired, Ledger
 from tuning.model.reservation import Reservation
 from tuning.model.setting import Change
 from tuning.model.snapshot import Kubelet
@@ -26,9 +25,7 @@ JOURNAL = f"{layout.STATE_DIR}/journal.json"
 OLD_PROGRAM = f"{layout.STATE_DIR}/journal.pyz"
 GUARD_PROGRAM = "/run/nodetune.guard"
 CHECKPOINT = f"{layout.STATE_DIR}/pods.json"
-QUOTAS = "/run/nodetune.quotas"  # like the cgroups that it describes, it ends with the boot
-PARTITIONS = "/run/nodetune.partitions"
-FIRST_LIMITS = "/run/nodetune.limits"
+PARTITIONS = "/run/nodetune.partitions"  # like the cgroups, it ends with the boot
 RESERVATION = f"{layout.STATE_DIR}/reservation.json"
 PAUSED = f"{layout.STATE_DIR}/paused"
 
@@ -56,21 +53,24 @@ class BusyError(HostError):
     pass
 
 
-def _load(machine: Machine, path: str, kind: type[T], fix: str) -> T | None:
+def load(machine: Machine, path: str, kind: type[T], fix: str = "") -> T | None:
+    """None where it is absent. With no `fix` to offer, also where it is damaged."""
     if not machine.exists(path):
         return None
     try:
-        data = json.loads(machine.read(path) or "")
-        if data["version"] > LEDGER_VERSION:
-            raise HostError(f"{path} was written by a newer nodetune\nUpgrade nodetune.")
-        return codec.decode(kind, data)
-    except (ValueError, LookupError, TypeError) as error:
-        raise HostError(f"{path} is damaged: {error}\n{fix}") from None
+        return codec.decode(kind, json.loads(machine.read(path) or ""))
+    except NewerFormatError as error:
+        cause = f"{path} was written by a newer nodetune: {error}"
+        raise HostError(f"{cause}\nUpgrade nodetune.") from None
+    except (ValueError, RecursionError) as error:
+        if fix:
+            raise HostError(f"{path} is damaged: {error}\n{fix}") from None
+        return None
 
 
 def load_ledger(machine: Machine) -> Ledger:
     fix = "Delete it, and apply again. Its record of disks' and flags' first values is lost."
-    return _load(machine, LEDGER, Ledger, fix) or Ledger()
+    return load(machine, LEDGER, Ledger, fix) or Ledger()
 
 
 def save_ledger(machine: Machine, ledger: Ledger) -> None:
@@ -82,10 +82,7 @@ def save_ledger(machine: Machine, ledger: Ledger) -> None:
 
 def load_checkpoint(machine: Machine) -> Checkpoint | None:
     """None where it is absent or damaged: the live cgroups can stand in for it."""
-    try:
-        return _load(machine, CHECKPOINT, Checkpoint, "")
-    except HostError:
-        return None
+    return load(machine, CHECKPOINT, Checkpoint)
 
 
 def save_checkpoint(machine: Machine, checkpoint: Checkpoint | None) -> None:
@@ -95,24 +92,9 @@ def save_checkpoint(machine: Machine, checkpoint: Checkpoint | None) -> None:
         machine.write(CHECKPOINT, json.dumps(codec.encode(checkpoint)), 0o600)
 
 
-def load_quotas(machine: Machine) -> dict[str, str]:
-    """The CFS quotas that were lifted, by cgroup."""
-    return dict(re.findall(r"^(\S+) (\d+ [1-9]\d*)$", machine.value(QUOTAS), re.MULTILINE))
-
-
-def save_quotas(machine: Machine, quotas: dict[str, str]) -> None:
-    if quotas:
-        machine.write(QUOTAS, "".join(f"{cgroup} {quota}\n" for cgroup, quota in quotas.items()))
-    else:
-        machine.delete(QUOTAS)
-
-
 def load_partitions(machine: Machine) -> Partitions:
     """Those that we made, or were about to."""
-    try:
-        return codec.decode(Partitions, json.loads(machine.value(PARTITIONS)))
-    except ValueError:
-        return Partitions()
+    return load(machine, PARTITIONS, Partitions) or Partitions()
 
 
 def save_partitions(machine: Machine, partitions: Partitions) -> None:
@@ -122,30 +104,9 @@ def save_partitions(machine: Machine, partitions: Partitions) -> None:
         machine.write(PARTITIONS, codec.to_json(partitions))
 
 
-def load_first_limits(machine: Machine) -> dict[tuple[str, str], int | None]:
-    """What reclaimed pods had before the agent wrote, by cgroup and name."""
-    lines = re.findall(r"^(\S+) (\w+) (\d+|None)$", machine.value(FIRST_LIMITS), re.MULTILINE)
-    return {
-        (cgroup, name): int(value) if value.isdigit() else None
-        for cgroup, name, value in lines
-        if name in layout.LIMITS
-    }
-
-
-def save_first_limits(machine: Machine, limits: dict[tuple[str, str], int | None]) -> None:
-    if limits:
-        lines = (f"{cgroup} {name} {value}\n" for (cgroup, name), value in limits.items())
-        machine.write(FIRST_LIMITS, "".join(lines))
-    else:
-        machine.delete(FIRST_LIMITS)
-
-
 def load_reservation(machine: Machine, desired: Desired) -> Reservation:
     """The last good one. With no record, it is the one that was applied."""
-    try:
-        return codec.decode(Reservation, json.loads(machine.value(RESERVATION)))
-    except ValueError:
-        return desired.reservation
+    return load(machine, RESERVATION, Reservation) or desired.reservation
 
 
 def save_reservation(machine: Machine, reservation: Reservation) -> None:
@@ -153,7 +114,7 @@ def save_reservation(machine: Machine, reservation: Reservation) -> None:
 
 
 def load_journal(machine: Machine) -> Journal | None:
-    return _load(machine, JOURNAL, Journal, "Delete it, and apply again.")
+    return load(machine, JOURNAL, Journal, "Delete it, and apply again.")
 
 
 def save_journal(machine: Machine, journal: Journal) -> None:

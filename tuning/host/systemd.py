@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import Mapping, Sequence
 
 from tuning.host.machine import Machine
@@ -45,6 +47,13 @@ def restart_if_running(machine: Machine, unit: str) -> None:
 
 def reload(machine: Machine) -> None:
     machine.run("systemctl", "daemon-reload")
+
+
+def run_outside(machine: Machine, command: str) -> None:
+    """In a unit of its own: outside the agent's sandbox, and free to restart the agent."""
+    line = (sys.executable, "-I", layout.PROGRAM, command)
+    with contextlib.suppress(HostError):  # it may be running already
+        machine.run("systemd-run", "--collect", f"--unit=nodetune-{command}", *line)
 
 
 def write_unconfined(machine: Machine, path: str, word: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tuning.model.idset import IdSet
+from tuning.model.intent import RECLAIMED, SHARED, Intent
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,14 @@ class Allocation:
     warnings: tuple[str, ...] = ()
     # The applied sets, on which pods still start, while a reservation makes `cpus` differ.
     born_on: dict[str, IdSet] = field(default_factory=dict)
+
+
+def birth_pool(qos: str, intent: Intent, allocation: Allocation) -> str:
+    """Where a pod starts before anything is known of it but its Kubernetes QoS class."""
+    sets = allocation.born_on or allocation.cpus
+    is_batch = qos == "BestEffort" and intent.reclaim_best_effort and sets[RECLAIMED]
+    return RECLAIMED if is_batch else SHARED
+
+
+def birth_cpus(qos: str, intent: Intent, allocation: Allocation) -> IdSet:
+    return (allocation.born_on or allocation.cpus)[birth_pool(qos, intent, allocation)]

@@ -33,3 +33,9 @@ class HostError(Exception):
 
 def refusal(field: str, cause: str, fix: str = "") -> InputError:
     return InputError(Problem(field, cause, fix))
+
+
+def controller_is_off(name: str) -> InputError:
+    return refusal(
+        "", f"the kernel's {name} controller is off", "Take it out of cgroup_disable= and reboot."
+    )

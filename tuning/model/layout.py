@@ -43,7 +43,18 @@ LIMITS = (CPU_WEIGHT, QUOTA, MEMORY_MAX)
 V1_HOST = "nodetune-host"  # the cpuset of all host work on cgroup v1
 IRQBALANCE = "irqbalance.service"
 IRQBALANCE_BANS = "/etc/nodetune/irqbalance.env"
+# Letters sort after digits, and providers' files use both.
+GRUB_DROP_IN = "/etc/default/grub.d/zzz-nodetune.cfg"
+GRUBBY_RECORD = "/etc/nodetune/grubby.json"
+
+# What pods' cgroups held before nodetune wrote them. Like the cgroups, these end with the boot.
+ORIGINAL_QUOTAS, ORIGINAL_LIMITS = "/run/nodetune.quotas", "/run/nodetune.limits"
+ORIGINAL_IO, REFINED_WEIGHTS = "/run/nodetune.io", "/run/nodetune.weights"
+
 AGENT = Target(Kind.SERVICE, AGENT_UNIT)
+PROGRAM_TARGET = Target(Kind.PROGRAM, PROGRAM)
+BOOT_LOADER = Target(Kind.BOOT, "boot loader", "arguments")
+COMMAND_LINE = Target(Kind.COMMAND_LINE, "/proc/cmdline")
 
 
 def drop_in(unit: str) -> str:
@@ -83,6 +94,11 @@ def disk_target(disk: str, knob: str) -> Target:
 
 def is_about_disk(target: Target) -> bool:
     return target.kind is Kind.DISK or weight_parts(target) is not None
+
+
+def own_target(path: str) -> Target:
+    kind = Kind.PROGRAM if path == PROGRAM else Kind.LINK if ".wants/" in path else Kind.FILE
+    return Target(kind, path)
 
 
 def is_ours(path: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Optional
 from tuning.model.allocation import Allocation
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import Intent
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.reservation import Reservation
 from tuning.model.setting import Setting
 
@@ -46,3 +46,11 @@ class Ledger:
     originals: dict[str, str] = field(default_factory=dict)  # of volatile knobs, before nodetune
     made_directories: tuple[str, ...] = ()
     boot_keys: tuple[str, ...] = ()  # of our kernel arguments, and of those that a reboot will end
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """The intent alone, for a node that has no ledger yet."""
+
+    version: int
+    intent: Intent

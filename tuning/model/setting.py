@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Optional
 
 UNKNOWN = "unknown"  # stands for a value that was never read
+MISSING = "not in this kernel"  # the value of a knob that was looked for, and is not there
 
 
 class Kind(str, Enum):
@@ -29,6 +30,8 @@ class Kind(str, Enum):
 
 # A reboot resets these, and they have a value from before nodetune to go back to.
 VOLATILE = (Kind.DISK, Kind.KERNEL)
+FILES = (Kind.PROGRAM, Kind.FILE, Kind.LINK, Kind.FLAG)
+NO_DRIVER = (Kind.KUBELET, Kind.COMMAND_LINE)  # a restart or a reboot brings these about
 
 
 class Impact(str, Enum):
@@ -90,3 +93,12 @@ class Check:
     found: Optional[str]
     advice: str = ""
     decisive: bool = True  # false: it fails `verify`, but never rolls an apply back
+
+
+APPLY = "Run `nodetune apply`."  # the advice for plain drift
+
+
+def pod_check(target: object, holds: bool, wanted: str, found: str, advice: str) -> Check:
+    """A tenant's pod fails `verify`, but blocks no apply."""
+    status = Status.OK if holds else Status.DRIFT
+    return Check(str(target), status, wanted, found, "" if holds else advice, decisive=False)

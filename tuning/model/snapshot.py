@@ -104,3 +104,8 @@ class Snapshot:
     reservation: Reservation = field(default_factory=Reservation)  # the Node's last good one
     unfit_reservation: Optional[Reservation] = None  # a newer one, which the node has no room for
     kernel: Optional[KernelFacts] = None  # None: never read
+
+    @property
+    def agent_advice(self) -> str:
+        """For drift that the agent should have repaired."""
+        return "Run `nodetune resume`." if self.paused else "See `journalctl -u nodetune-agent`."

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Optional
 
 from tuning.model.idset import IdSet
 from tuning.model.quantity import exact_bytes
 
 HUGE_PAGES = "hugepages-"
+Counts = Mapping[tuple[int, int], int]  # of huge pages, by NUMA node and page size
 
 
 def page_resource(size_bytes: int) -> str:
@@ -59,3 +61,17 @@ class Topology:
         if node.id in self.memory_nodes:
             return node.id
         return min(self.memory_nodes, key=lambda other: (node.distances.get(other, 255), other))
+
+
+def with_counts(topology: Topology, counts: Counts) -> Topology:
+    """The machine as it will be with these pages."""
+    nodes = []
+    for node in topology.reported_nodes:
+        pools = {
+            **node.hugepages,
+            **{
+                page_resource(size): n * size for (id_, size), n in counts.items() if id_ == node.id
+            },
+        }
+        nodes.append(replace(node, hugepages={name: n for name, n in pools.items() if n}))
+    return replace(topology, reported_nodes=tuple(nodes)) if counts else topology

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Optional
 
+from tuning.model.intent import Intent
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.noise import Noise, Watch
@@ -42,7 +43,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Order:
-    """Go to `desired`, provided that the node is still as the plan saw it."""
+    """Go to `desired`, provided that the node is as the plan saw it, and plans the same itself."""
 
     desired: Desired
     fingerprint: str
@@ -56,6 +57,7 @@ class Request:
     order: Optional[Order] = None
     kernel: Optional[KernelIntent] = None  # a probe also reads the sysctls and arguments it names
     watch: Optional[Watch] = None  # a probe follows it, for the pods that came meanwhile
+    intent: Optional[Intent] = None  # a probe reads only what this, or the node's own, needs
 
 
 @dataclass(frozen=True)

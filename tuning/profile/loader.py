@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tuning.engine.planner import require_no_partition
+from tuning.features.cpu.settings import require_no_partition
 from tuning.features.kubelet.rules import option_clashes
 from tuning.model.errors import InputError, Problem
 from tuning.model.idset import format_list

@@ -6,8 +6,8 @@ from tests.support.fake_node import CGROUP
 from tuning.features.blkio.files import IoFiles
 from tuning.host.cgroups.cpusets import Writes
 from tuning.host.cgroups.tree import Cgroups
-from tuning.model.kube.pod_scheme import PodScheme
-from tuning.model.sections.blkio import Knob
+from tuning.model.kube.cgroup_files import CgroupKey
+from tuning.model.pod_scheme import PodScheme
 
 CONTAINER = f"kubepods/pod1/{'a' * 64}"
 
@@ -28,7 +28,10 @@ def test_a_process_outside_its_blkio_cgroup_is_found_and_brought_back(bare, file
 
 
 def test_throttles_and_counters_are_read_by_device(bare, files):
-    home, knob = f"{CGROUP}/blkio/{CONTAINER}/blkio.throttle", Knob(CONTAINER, "vda", "readIops")
+    home, knob = (
+        f"{CGROUP}/blkio/{CONTAINER}/blkio.throttle",
+        CgroupKey(CONTAINER, "vda", "readIops"),
+    )
     bare.put(f"{home}.read_iops_device", "9:9 5\n254:0 50\n")
     bare.put(f"{home}.io_serviced_recursive", "254:0 Read 12\n254:0 Total 12\nTotal 12\n")
     assert files.read([(CONTAINER, "readIops")]) == {knob: 50}
@@ -42,6 +45,6 @@ def test_a_pod_with_no_limit_is_weighed_by_what_bfq_counted(bare, files):
     bare.put(f"{home}.bfq.io_serviced_recursive", "254:0 Read 1504\nTotal 1504\n")
     bare.put(f"{home}.bfq.io_service_bytes_recursive", "254:0 Write 4096\nTotal 4096\n")
     assert files.counters(pod, for_weights=True) == {
-        Knob(pod, "vda", "readIops"): 1504,
-        Knob(pod, "vda", "writeBps"): 4096,
+        CgroupKey(pod, "vda", "readIops"): 1504,
+        CgroupKey(pod, "vda", "writeBps"): 4096,
     }

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from tuning.features.blkio.goals import Budget
 from tuning.features.blkio.shares import divide, parent_weight, wanted_limits
-from tuning.model.sections.blkio import LEAST, IoHome, Knob
+from tuning.model.kube.cgroup_files import CgroupKey
+from tuning.model.sections.blkio import LEAST, IoHome
 
 FREE = dict.fromkeys("ab", 1000)
 
@@ -28,7 +29,7 @@ def test_a_total_goes_where_it_is_used(ceilings, found, rates, shares):
 
 
 def test_a_share_so_small_that_the_kernel_falls_short_of_it_still_grows():
-    a, b = (Knob(name, "sda", "readIops") for name in "ab")
+    a, b = (CgroupKey(name, "sda", "readIops") for name in "ab")
     homes = {name: IoHome(name, (name,)) for name in "ab"}
     budget = Budget("", "", "readIops", 60, ("a", "b"), ("sda",))
     assert wanted_limits([budget], homes, {a: 57, b: 3}, {a: 49, b: 2}) == {a: 30, b: 30}
@@ -54,7 +55,7 @@ def test_no_total_is_passed_or_wasted_and_a_division_stays(total, own, data):
         Budget("", "", "readIops", total, uids, ("sda",)),
     ]
     knobs = st.sampled_from(
-        [Knob(c, "sda", "readIops") for h in homes.values() for c in h.throttled]
+        [CgroupKey(c, "sda", "readIops") for h in homes.values() for c in h.throttled]
     )
     found, rates = (data.draw(st.dictionaries(knobs, amounts)) for _ in range(2))
     limits = wanted_limits(budgets, homes, found, rates)

@@ -17,11 +17,11 @@ from tuning.engine import incidents, planner
 from tuning.engine.diff import changes_to
 from tuning.engine.transaction import Transaction
 from tuning.engine.verify import verify
-from tuning.features.kernel.boot_loaders import GRUB_DROP_IN
 from tuning.model import codec, layout
 from tuning.model.errors import InputError
 from tuning.model.idset import format_mask, parse_list, parse_mask
 from tuning.model.intent import Amount, Intent, Isolated, KubeletIntent, Reserved
+from tuning.model.layout import GRUB_DROP_IN
 from tuning.model.sections.kernel import BootIntent, HugePages, KernelIntent, Power
 from tuning.model.setting import Impact
 from tuning.model.wire import Result

@@ -17,15 +17,16 @@ from tests.support.machines import regular
 from tests.support.pods import BOUND, CLASS, DEDICATED, EXCLUSIVE, PARTITIONED, pod
 from tuning.features.cpu.allocate import allocate
 from tuning.features.pods.partition_files import make_way
-from tuning.features.pods.place import birth_pool
 from tuning.features.pods.placer import PodPlacer
 from tuning.host import store
+from tuning.host.cgroups.reconciler import Reconciler
 from tuning.host.cgroups.tree import Cgroups, cgroup_of
 from tuning.model import layout
+from tuning.model.allocation import birth_pool
 from tuning.model.idset import EMPTY, format_list, union
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.pod_scheme import PodScheme
 
 # Node n has the cores 3n to 3n + 2, and CPUs c and c + 9 are siblings.
 TOPOLOGY = regular(1, 3, 9, 2)
@@ -83,7 +84,9 @@ class World:
         self.restart()
 
     def restart(self):
-        self.keeper = PodPlacer(self.tree, self.intent, self.allocation, self.scheme, TOPOLOGY)
+        self.keeper = PodPlacer(
+            Reconciler(self.tree, self.scheme), self.intent, self.allocation, TOPOLOGY
+        )
 
     def damage(self):
         self.tree.files[store.CHECKPOINT] = '{"version": 1, "placem'

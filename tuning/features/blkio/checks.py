@@ -1,6 +1,6 @@
 """Pods' I/O weights and limits as the kernel has them, against the profile and the annotations.
 
-None of these is decisive: a tenant's pod, or a disk that is gone, blocks no apply.
+Only the classes' own weights are decisive: a tenant's pod, or a lost disk, blocks no apply.
 """
 
 from __future__ import annotations
@@ -10,16 +10,29 @@ from collections.abc import Iterator, Mapping
 from tuning.features.blkio import settings as blkio
 from tuning.features.blkio.goals import Goals, io_goals
 from tuning.features.blkio.shares import knobs_of, wanted_limits, wanted_weights
+from tuning.model import layout
 from tuning.model.intent import Intent
+from tuning.model.kube.cgroup_files import CgroupKey
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
-from tuning.model.sections.blkio import DEFAULT_WEIGHT, Knob, shown_limit
-from tuning.model.setting import Check, Status
+from tuning.model.sections.blkio import DEFAULT_WEIGHT, shown_limit
+from tuning.model.setting import Change, Check, Status, Target
 from tuning.model.snapshot import Snapshot
 
 
 def _check(target: str, status: Status, wanted: str, found: str, advice: str) -> Check:
     return Check(target, status, wanted, found, "" if status is Status.OK else advice, False)
+
+
+def checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    for setting in desired.settings:
+        weight, name = layout.weight_parts(setting.target), str(setting.target)
+        if weakness := weight and blkio.weakness(*weight, snapshot.values):
+            found, advice = snapshot.values.get(name), blkio.remedy(weakness)
+            yield Check(name, Status.NOT_ENFORCED, setting.value, found, advice)
+    yield from io_checks(desired, snapshot, live)
 
 
 def io_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
@@ -42,7 +55,7 @@ def io_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Chec
         found = "ignored" if problem.is_ignored else "refused"
         target = f"pod {problem.pod} {problem.entry}"
         yield _check(target, status, "in force", found, f"{problem.cause}.")
-    advice = "Run `nodetune resume`." if snapshot.paused else "See `journalctl -u nodetune-agent`."
+    advice = snapshot.agent_advice
     yield from _value_checks(goals, live, snapshot.values, advice)
 
 
@@ -50,7 +63,7 @@ def _value_checks(
     goals: Goals, live: Live, disk_values: Mapping[str, str], advice: str
 ) -> Iterator[Check]:
     homes = live.io.homes
-    found = {Knob(each.cgroup, each.device, each.name): each.value for each in live.io.values}
+    found = {CgroupKey(each.cgroup, each.device, each.name): each.value for each in live.io.values}
     names = {pod.cgroup_uid: str(pod) for pod in live.pods or ()}
     pods = {
         cgroup: f"pod {names.get(uid, uid)}"
@@ -82,9 +95,11 @@ def _value_checks(
     for pod in sorted(tuned.intersection(map(pods.get, live.io.escaped))):
         where = "inside its blkio cgroup"
         yield _check(f"{pod} processes", Status.NOT_ENFORCED, where, "outside it", advice)
-    for first in live.io.originals:
-        knob = Knob(first.cgroup, first.device, first.name)
+    for original in live.io.originals:
+        knob = CgroupKey(original.cgroup, original.device, original.name)
         is_unwanted = knob in found and knob not in weights and knob not in limits
-        if is_unwanted and found[knob] != first.value:
+        if is_unwanted and found[knob] != original.value:
             target = f"{pods[knob.cgroup]} {knob.name} on {knob.device}"
-            yield _check(target, Status.DRIFT, str(first.value or "none"), str(found[knob]), advice)
+            yield _check(
+                target, Status.DRIFT, str(original.value or "none"), str(found[knob]), advice
+            )

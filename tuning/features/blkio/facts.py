@@ -1,32 +1,36 @@
-"""Reading pods' block I/O, for `verify`."""
+"""Reading the disks, and pods' block I/O."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from tuning.features.blkio import store as io_store
 from tuning.features.blkio.files import IoFiles
+from tuning.features.blkio.settings import disk_targets
+from tuning.features.blkio.storage import read_storage
 from tuning.features.blkio.volumes import locate_volumes
+from tuning.features.contract import Probe
+from tuning.host.cgroups.originals import load_originals
 from tuning.host.cgroups.tree import Cgroups
-from tuning.host.machine import Machine
-from tuning.model.kube.pod import Pod
-from tuning.model.kube.pod_scheme import PodScheme
-from tuning.model.layout import WEIGHT_FILES
+from tuning.model import layout
+from tuning.model.kube.cgroup_files import CgroupKey
+from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.sections.blkio import MOST, IoFacts, IoValue
-from tuning.model.snapshot import Storage
 
 
-def read_io(
-    machine: Machine, scheme: PodScheme, kubelet_root: str, pods: Sequence[Pod], storage: Storage
-) -> IoFacts:
-    files = IoFiles(machine, Cgroups(machine))
-    homes = files.homes(scheme)
-    places = [(home.cgroup, name) for home in homes.values() for name in WEIGHT_FILES]
-    places += [(each, name) for home in homes.values() for each in home.throttled for name in MOST]
-    return IoFacts(
+def read(probe: Probe) -> None:
+    machine, kubelet = probe.machine, probe.snapshot.kubelet
+    storage, files = read_storage(machine), IoFiles(machine, Cgroups(machine))
+    homes = files.homes(pod_scheme(kubelet))
+    keys = [CgroupKey(e.cgroup, "", name) for e in homes.values() for name in layout.WEIGHT_FILES]
+    throttled = (cgroup for home in homes.values() for cgroup in home.throttled)
+    keys += [CgroupKey(cgroup, "", name) for cgroup in throttled for name in MOST]
+    io = IoFacts(
         homes,
-        locate_volumes(machine, kubelet_root, pods, storage),
-        tuple(IoValue(*knob, value) for knob, value in files.read(places).items()),
-        tuple(IoValue(*knob, value) for knob, value in io_store.load_firsts(machine).items()),
-        tuple(files.strays(homes.values())),
+        locate_volumes(machine, kubelet.root_dir, probe.live.pods or (), storage),
+        tuple(IoValue(*key, value) for key, value in files.read(keys).items()),
+        tuple(IoValue(*key, value) for key, value in load_originals(machine, files.record).items()),
+        tuple(files.escaped(homes.values())),
     )
+    probe.targets += disk_targets(storage)
+    probe.snapshot = replace(probe.snapshot, storage=storage)
+    probe.live = replace(probe.live, io=io)

@@ -1,84 +1,117 @@
-"""One round over pods' block I/O: find the devices, decide, then write what differs.
-
-The agent and the transaction both use it, under the same lock.
-"""
+"""The step for pods' block I/O: find the devices, decide, and hand values to the reconciler."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tuning.features.blkio import settings as blkio
-from tuning.features.blkio import store as io_store
+from tuning.features.blkio.drivers import DiskDriver, WeightDriver, load_refined, save_refined
 from tuning.features.blkio.files import IoFiles
 from tuning.features.blkio.goals import Goals, io_goals
-from tuning.features.blkio.holder import IoHolder
+from tuning.features.blkio.settings import disk_targets
 from tuning.features.blkio.shares import knobs_of, parent_weight, wanted_limits, wanted_weights
 from tuning.features.blkio.storage import MOUNTS, read_storage
 from tuning.features.blkio.volumes import locate_volumes
-from tuning.features.cpu.drivers import CgroupDriver
+from tuning.features.contract import Round, Step
+from tuning.host import systemd
 from tuning.host.cgroups.cpusets import Writes
-from tuning.host.cgroups.tree import Cgroups, cgroup_of
-from tuning.host.drivers import DiskDriver
-from tuning.host.machine import Machine
+from tuning.host.cgroups.tree import cgroup_of
 from tuning.model import layout
 from tuning.model.intent import Intent
+from tuning.model.kube.agent_status import AgentStatus
+from tuning.model.kube.cgroup_files import CgroupKey
 from tuning.model.kube.pod import Pod
-from tuning.model.ledger import Desired, Ledger
-from tuning.model.sections.blkio import MOST, IoHome, IoProblem, Knob, is_bytes
-from tuning.model.setting import Setting
+from tuning.model.sections.blkio import MOST, IoHome, IoProblem, is_bytes
+from tuning.model.setting import Setting, Target
 
 _AFRESH_SECONDS = 60  # somebody may turn a disk's control on, which raises no event
+_FOLLOW_AGAIN_SECONDS = 300
 _SHORTEST_SAMPLE = 0.05
 _BYTES_PER_OPERATION = 64 << 10  # that cost a disk about as much as one more request
 
 
-class IoKeeper:
-    def __init__(self, machine: Machine, intent: Intent, desired: Desired, ledger: Ledger) -> None:
-        self._machine, self._intent, self._desired = machine, intent, desired
-        self._originals = ledger.originals
-        self._cgroups = Cgroups(machine)
-        self._holder = IoHolder(machine, self._cgroups)
+class IoStep(Step):
+    def __init__(self, round_: Round) -> None:
+        super().__init__(round_)
+        self._machine, self._cgroups = round_.machine, round_.reconciler.cgroups
+        self._desired = round_.ledger.current
+        self._intent = self._desired.intent or Intent()
+        self._followed_at: float | None = None
         self._devices_stamp: object = None
         self._decided_from: object = None
         self._goals, self._homes = Goals({}), dict[str, IoHome]()
-        self._counters: dict[Knob, int] = {}
+        self._counters: dict[CgroupKey, int] = {}
         self._sampled_at = 0.0
         self._lost: list[IoProblem] = []
-        self.disks_have_moved = False  # since the plan was made
+        self._disks_have_moved = False  # since the plan was made
 
-    @property
-    def problems(self) -> list[IoProblem]:
-        return self._lost + self._goals.problems
+    def report(self, status: AgentStatus) -> AgentStatus:
+        return replace(status, io_problems=self._lost + self._goals.problems)
+
+    def suspends(self, target: Target) -> bool:
+        """By now the plan's names may be other disks'."""
+        return self._disks_have_moved and layout.is_about_disk(target)
+
+    def audit(self, stuck: Sequence[Target]) -> list[str]:
+        if not self._disks_have_moved:
+            return []
+        now, has_tried = self._machine.now(), self._followed_at is not None
+        if self._followed_at is None or now - self._followed_at >= _FOLLOW_AGAIN_SECONDS:
+            self._followed_at = now
+            systemd.run_outside(self._machine, "disks")
+        fault = "the disks have changed since the last apply; see `journalctl -u nodetune-disks`"
+        return [fault] if has_tried else []
 
     def folders_to_watch(self) -> list[str]:
-        """Where a new cgroup would run without its limits until the next period."""
         cgroups = ["", *map(cgroup_of, self._desired.kubelet_scheme.parents.values())]
         if self._cgroups.version == 1:
             limited = {uid for each in self._goals.budgets for uid in each.uids}
             cgroups += [self._homes[uid].cgroup for uid in limited & self._homes.keys()]
         return [self._cgroups.path(cgroup, "io") for cgroup in cgroups]
 
-    def round(self, pods: Sequence[Pod] | None, samples: bool) -> Writes:
-        """While `pods` is None, nothing is known of them, and they stay as they are."""
-        writes = Writes(self._cgroups)
-        self._follow_devices()
-        if pods is None:
-            return writes
-        files = self._files
+    def run(self) -> None:
+        now, machine, writes = self.round, self._machine, Writes(self._cgroups)
+        is_asked = self._intent.blkio or any(pod.asks_for_io for pod in now.pods or ())
+        if not self._desired.allocation:
+            now.reconciler.hold(IoFiles(machine, self._cgroups), {}, writes)
+            save_refined(machine, {})
+        elif is_asked or machine.exists(layout.ORIGINAL_IO):
+            self._follow_devices()
+            if now.pods is not None:  # or nothing is known of them, and they stay as they are
+                self._hold(now.pods, writes)
+        now.count(writes, "a pod's block I/O cannot be set")
+        if any(layout.weight_parts(each.target) for each in now.changes or ()):
+            self._gather_processes()
+
+    def _gather_processes(self) -> None:
+        """On v1, a unit's first weight scatters pods' processes, and when the last one goes,
+        systemd deletes their blkio cgroups as well."""
+        cgroups, scheme = self._cgroups, self._desired.kubelet_scheme
+        if cgroups.version == 2 or "io" not in cgroups.controllers():
+            return
+        files, writes = IoFiles(self._machine, cgroups), Writes(cgroups)
+        for pod in cgroups.pods(scheme).values():
+            for cgroup in (pod.cgroup, *cgroups.containers(pod.cgroup)):
+                with writes.to(cgroup):
+                    self._machine.make_folder(cgroups.path(cgroup, "io"))
+        files.bring_back(files.homes(scheme).values(), writes)
+
+    def _hold(self, pods: Sequence[Pod], writes: Writes) -> None:
+        files, reconciler = self._files, self.round.reconciler
         homes = files.homes(self._desired.kubelet_scheme)
         if self._decide(pods) or homes != self._homes:
             self._lay_out(homes)
         files.bring_back(homes.values(), writes)
-        found = self._holder.found(files, self._knobs)
-        rates = self._rates() if samples else {}
+        found = reconciler.read(files, self._knobs)
+        rates = self._rates() if self.round.is_resync else {}
         limits = wanted_limits(self._goals.budgets, homes, found, rates)
         undecided = (homes[uid] for uid in self._goals.undecided & homes.keys())
         spared = {cgroup for home in undecided for cgroup in (home.cgroup, *home.throttled)}
         kept = {knob: value for knob, value in found.items() if knob.cgroup in spared}
-        self._holder.hold(files, {**self._weights, **limits, **kept}, found, writes)
+        reconciler.hold(files, {**self._weights, **limits, **kept}, writes, found)
         self._refine(rates, writes)
-        return writes
 
     def _lay_out(self, homes: dict[str, IoHome]) -> None:
         """What stays the same from round to round, while pods and devices do."""
@@ -90,7 +123,9 @@ class IoKeeper:
         for setting, members in self._parents.items():
             if len(set(members.values())) > 1:
                 disk = _disk_of(setting)
-                self._watched.update(Knob(each, disk, name) for each in members for name in MOST)
+                self._watched.update(
+                    CgroupKey(each, disk, name) for each in members for name in MOST
+                )
 
     def _follow_devices(self) -> None:
         machine = self._machine
@@ -104,16 +139,11 @@ class IoKeeper:
             return
         self._storage = storage = read_storage(machine)
         self._files = IoFiles(machine, self._cgroups)
-        targets = [
-            layout.disk_target(disk.name, knob)
-            for disk in storage.disks
-            for knob in layout.DISK_KNOBS
-        ]
-        values = {str(each): DiskDriver(machine).read(each) or "" for each in targets}
-        scheme, before_us = self._desired.kubelet_scheme, {**values, **self._originals}
+        values = {str(each): DiskDriver(machine).read(each) or "" for each in disk_targets(storage)}
+        scheme, before_us = self._desired.kubelet_scheme, {**values, **self.round.ledger.originals}
         planned = blkio.plan_blkio(self._intent, storage, scheme, before_us)
         held = {each.target for each in self._desired.settings if layout.is_about_disk(each.target)}
-        self.disks_have_moved = held != {e.target for e in (*planned.knobs, *planned.weights)}
+        self._disks_have_moved = held != {e.target for e in (*planned.knobs, *planned.weights)}
         self._lost = [IoProblem(each.field, each.cause) for each in planned.problems.values()]
         self._controls = {**blkio.controls_on(storage, values), **planned.controls}
         self._devices_stamp = stamp
@@ -127,13 +157,13 @@ class IoKeeper:
         self._decided_from = pods, self._devices_stamp
         return True
 
-    def _rates(self) -> dict[Knob, float]:
+    def _rates(self) -> dict[CgroupKey, float]:
         """Since the last sample. A cgroup that is new has none."""
         now = self._machine.now()
         seconds, earlier = now - self._sampled_at, self._counters
         if seconds < _SHORTEST_SAMPLE:
             return {}
-        counts: dict[Knob, int] = {}
+        counts: dict[CgroupKey, int] = {}
         weighed = {cgroup for members in self._parents.values() for cgroup in members}
         for cgroup in {knob.cgroup for knob in self._watched}:
             counts.update(self._files.counters(cgroup, for_weights=cgroup in weighed))
@@ -148,7 +178,7 @@ class IoKeeper:
     def _members_of_slices(self) -> dict[Setting, dict[str, int]]:
         """For each weight of a class slice: its pods' cgroups, and their classes' weights."""
         scheme, parents = self._desired.kubelet_scheme, {}
-        for setting in () if self.disks_have_moved else self._desired.settings:
+        for setting in () if self._disks_have_moved else self._desired.settings:
             weight, name = layout.weight_parts(setting.target), setting.target.name
             if weight and name in (scheme.burstable, scheme.best_effort):
                 parent = cgroup_of(name)
@@ -160,9 +190,9 @@ class IoKeeper:
                 }
         return parents
 
-    def _refine(self, rates: Mapping[Knob, float], writes: Writes) -> None:
+    def _refine(self, rates: Mapping[CgroupKey, float], writes: Writes) -> None:
         """Kubernetes' classes are not ours, so a slice weighs what its busy pods weigh."""
-        driver, refined = CgroupDriver(self._machine), io_store.load_refined(self._machine)
+        driver, refined = WeightDriver(self._machine), load_refined(self._machine)
         for setting, members in self._parents.items():
             disk, is_mixed = _disk_of(setting), len(set(members.values())) > 1
             now = int(refined.get(str(setting.target), ("", setting.value))[1])
@@ -182,8 +212,12 @@ def _disk_of(weight: Setting) -> str:
     return weight.target.attribute.rpartition("/")[2]
 
 
-def _activity(rates: Mapping[Knob, float], cgroup: str, disk: str) -> float:
+def _activity(rates: Mapping[CgroupKey, float], cgroup: str, disk: str) -> float:
     return sum(
-        rates.get(Knob(cgroup, disk, name), 0) / (_BYTES_PER_OPERATION if is_bytes(name) else 1)
+        rates.get(CgroupKey(cgroup, disk, name), 0)
+        / (_BYTES_PER_OPERATION if is_bytes(name) else 1)
         for name in MOST
     )
+
+
+step = IoStep

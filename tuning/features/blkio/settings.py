@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 
 from tuning.features.blkio.goals import class_weight
 from tuning.features.blkio.storage_names import find
+from tuning.features.contract import Draft
 from tuning.model import layout
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.errors import InputError, Problem, controller_is_off, refusal
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, BlockIo, Intent
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.kube.kubelet_config import pod_scheme
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.sections.blkio import BFQ, IOCOST, Latency, Location
-from tuning.model.setting import Setting
-from tuning.model.snapshot import Disk, Storage
+from tuning.model.setting import Setting, Target
+from tuning.model.snapshot import Disk, Snapshot, Storage
 
 # BFQ's low-latency heuristics raise some queues' weights, which flattens the asked ratio.
 BFQ_ON = "bfq low_latency=0"
@@ -50,6 +52,40 @@ class BlkioPlan:
             for control, knob in _KNOBS.items()
             if each.target.attribute == knob
         }
+
+
+def plan(draft: Draft) -> None:
+    intent, snapshot = draft.intent, draft.snapshot
+    planned = _planned(intent, snapshot, draft.unattended)
+    draft.add(*planned.weights, *planned.knobs)
+    draft.warnings += [f"{e.field} is left out: {e.cause}." for e in planned.problems.values()]
+    draft.warnings += blkio_warnings(intent, snapshot.system.cgroup_version)
+    if intent.blkio and snapshot.storage is None:
+        draft.warnings.append("This machine's disks are unknown, so the plan leaves out `blkio`.")
+
+
+def _planned(intent: Intent, snapshot: Snapshot, unattended: bool) -> BlkioPlan:
+    """An entry that was applied, and whose disk has gone since, is no fault of the profile."""
+    if snapshot.storage is None:
+        return BlkioPlan()
+    if intent.blkio and "io" not in snapshot.system.controllers:
+        raise controller_is_off("io")
+    before_us, held = {**snapshot.values, **snapshot.ledger.originals}, snapshot.ledger.current
+    planned = plan_blkio(intent, snapshot.storage, pod_scheme(snapshot.kubelet), before_us)
+    applied = held.intent.blkio if held.intent else ()
+    faults = [
+        problem
+        for index, problem in planned.problems.items()
+        for entry in [intent.blkio[index]]
+        if not (entry in applied and problem.field.endswith(entry.selector))
+    ]
+    if faults and not (unattended or intent.blkio == applied):
+        raise InputError(*faults)
+    return planned
+
+
+def disk_targets(storage: Storage) -> list[Target]:
+    return [layout.disk_target(e.name, knob) for e in storage.disks for knob in layout.DISK_KNOBS]
 
 
 def _knob_value(control: str, disk: str, values: Mapping[str, str]) -> str:

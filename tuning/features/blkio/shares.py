@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tuning.features.blkio.goals import Budget, Goals
-from tuning.model.sections.blkio import LEAST, IoHome, Knob, is_bytes
+from tuning.model.kube.cgroup_files import CgroupKey
+from tuning.model.sections.blkio import LEAST, IoHome, is_bytes
 
 K = TypeVar("K")
 
@@ -19,18 +20,18 @@ _LEAST_ACTIVITY = 4  # operations a second
 _TOLERATED = 1.25
 
 
-def knobs_of(budget: Budget, homes: Mapping[str, IoHome]) -> list[Knob]:
+def knobs_of(budget: Budget, homes: Mapping[str, IoHome]) -> list[CgroupKey]:
     return [
-        Knob(cgroup, device, budget.name)
+        CgroupKey(cgroup, device, budget.name)
         for uid in budget.uids
         for cgroup in (homes[uid].throttled if uid in homes else ())
         for device in budget.devices
     ]
 
 
-def wanted_weights(goals: Goals, homes: Mapping[str, IoHome]) -> dict[Knob, int]:
+def wanted_weights(goals: Goals, homes: Mapping[str, IoHome]) -> dict[CgroupKey, int]:
     return {
-        Knob(homes[uid].cgroup, disk, goals.controls[disk]): weight
+        CgroupKey(homes[uid].cgroup, disk, goals.controls[disk]): weight
         for (uid, disk), weight in {**goals.class_weights, **goals.own_weights}.items()
         if uid in homes
     }
@@ -39,11 +40,11 @@ def wanted_weights(goals: Goals, homes: Mapping[str, IoHome]) -> dict[Knob, int]
 def wanted_limits(
     budgets: Sequence[Budget],
     homes: Mapping[str, IoHome],
-    found: Mapping[Knob, int | None],
-    rates: Mapping[Knob, float],
-) -> dict[Knob, int]:
+    found: Mapping[CgroupKey, int | None],
+    rates: Mapping[CgroupKey, float],
+) -> dict[CgroupKey, int]:
     """Limits that already divide every total stay as they are, unless `rates` shows hunger."""
-    wanted: dict[Knob, int] = {}
+    wanted: dict[CgroupKey, int] = {}
     for budget in budgets:
         knobs = knobs_of(budget, homes)
         ceilings = {knob: wanted.get(knob, budget.total) for knob in knobs}

@@ -11,8 +11,8 @@ from tuning.features.colocation.sampler import Sampler
 from tuning.host.machine import Machine
 from tuning.model.kube.node_status import Figure
 from tuning.model.kube.placement import Placement
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.kube.usage import CPU, MEMORY, Amounts
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.sections.colocation import Batch
 
 SAMPLES_IN_WINDOW = 10

@@ -10,19 +10,18 @@ from collections.abc import Sequence
 from tuning.features.colocation import reclaim, suppress
 from tuning.features.colocation.offers import Offers
 from tuning.features.colocation.sampler import Sampler
-from tuning.features.reporting.report import Event, Reclaiming
-from tuning.host.cgroups.limits import Limits
-from tuning.host.cgroups.tree import Cgroups, cgroup_of
+from tuning.features.pods.place import reclaimed_cpus
 from tuning.host.machine import Machine
 from tuning.model.allocation import Allocation
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY
 from tuning.model.intent import Intent
+from tuning.model.kube.agent_status import Event, Reclaiming
 from tuning.model.kube.node_status import Figure
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.kube.usage import Amounts, Usage
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.quantity import rough_bytes
 from tuning.model.reservation import Reservation
 from tuning.model.sections.colocation import BATCH_NAMES, BY_QUOTA, Eviction, Suppression
@@ -38,16 +37,15 @@ class Reclaimer:
         self, machine: Machine, intent: Intent, scheme: PodScheme, topology: Topology
     ) -> None:
         self._machine, self._intent, self._scheme = machine, intent, scheme
-        self._topology, self._version = topology, Cgroups(machine).version
+        self._topology = topology
         rules = intent.colocation
         self._offers = Offers(machine, rules.batch) if rules.batch else None
         self._sampler = Sampler(machine, with_memory=rules.eviction is not None)
         self._budgets: deque[Figure] = deque(maxlen=CALM_ROUNDS)
-        self._quota: int | None = None
+        self.quota: int | None = None  # of the whole class
         self._evictions: dict[str, tuple[float, Event]] = {}
         self._shown, self._shown_at = Reclaiming(), -math.inf
         self.error = ""
-        self._limits: tuple[object, Limits, Limits] = (None, {}, {})
         self.loan = EMPTY
 
     def step(
@@ -90,10 +88,10 @@ class Reclaimer:
         self._budgets.append(reclaim.suppression_figure(rule, within, placements, seen))
         budget = min(each.result for each in self._budgets)
         if rule.policy == BY_QUOTA:
-            quota = suppress.next_quota(budget, self._quota, within.capacity.cpu_millis)
-            self._quota = max(quota, within.own_cpus * 1000)
+            quota = suppress.next_quota(budget, self.quota, within.capacity.cpu_millis)
+            self.quota = max(quota, within.own_cpus * 1000)
         else:
-            own, lendable = suppress.reclaimed_cpus(rule, allocation, self._topology)
+            own, lendable = reclaimed_cpus(rule, allocation, self._topology)
             self.loan = suppress.next_loan(budget, own, lendable, self.loan, self._topology)
         if usage is None:
             self._budgets.clear()
@@ -130,27 +128,7 @@ class Reclaimer:
     def awaits_sample(self) -> bool:
         """Until then, quotas stay as an earlier agent left them."""
         rule = self._intent.colocation.suppression
-        return rule is not None and rule.policy == BY_QUOTA and self._quota is None
-
-    def limits(self, placements: Sequence[Placement], pods: Sequence[Pod]) -> tuple[Limits, Limits]:
-        """By cgroup: what to hold now, and the part of it that is the pods' own."""
-        if self._limits[0] != (placements, pods, self._quota):
-            requests = {
-                each.request.uid: each.request for each in placements if not each.is_dedicated
-            }
-            pairs = [(pod, requests[pod.cgroup_uid]) for pod in pods if pod.cgroup_uid in requests]
-            now, own = (
-                {
-                    cgroup_of(self._scheme.pod(uid, requests[uid].qos)): limits
-                    for uid, limits in suppress.pod_limits(
-                        pairs, self._intent, total, self._version
-                    ).items()
-                    if limits
-                }
-                for total in (self._quota, None)
-            )
-            self._limits = (placements, pods, self._quota), now, own
-        return self._limits[1:]
+        return rule is not None and rule.policy == BY_QUOTA and self.quota is None
 
     def status(self, withheld: str = "") -> Reclaiming:
         """The figures move all the time, so they are renewed only with an offer, or when old."""

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 
-from tuning.host.cgroups.tree import Cgroups, cgroup_of
+from tuning.host.cgroups.tree import Cgroups, cgroup_of, counter
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
 from tuning.model.kube.placement import Placement
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.kube.usage import Amounts, Usage
+from tuning.model.pod_scheme import PodScheme
 
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)  # user, nice, system, irq and softirq
@@ -59,7 +58,7 @@ class Sampler:
         if cgroups.version == 1:
             nanoseconds = machine.line(f"{cgroups.path(cgroup, 'cpuacct')}/cpuacct.usage")
             return int(nanoseconds) / 1e9 if nanoseconds.isdigit() else None
-        microseconds = _counter(machine.line(f"{cgroups.path(cgroup)}/cpu.stat"), "usage_usec")
+        microseconds = counter(machine.line(f"{cgroups.path(cgroup)}/cpu.stat"), "usage_usec")
         return None if microseconds is None else microseconds / 1e6
 
     def _memory(self, cgroup: str) -> int:
@@ -68,20 +67,8 @@ class Sampler:
             return 0
         if cgroup == _NODE:
             text = machine.value("/proc/meminfo")
-            total, available = _counter(text, "MemTotal:"), _counter(text, "MemAvailable:")
+            total, available = counter(text, "MemTotal:"), counter(text, "MemAvailable:")
             if total is None or available is None:
                 raise HostError("the node's memory use cannot be read")
             return (total - available) * 1024
-        return working_set(machine, self._cgroups, cgroup)
-
-
-def working_set(machine: Machine, cgroups: Cgroups, cgroup: str) -> int:
-    home, is_v1 = cgroups.path(cgroup, "memory"), cgroups.version == 1
-    used = machine.line(f"{home}/memory.{'usage_in_bytes' if is_v1 else 'current'}")
-    cache = _counter(machine.value(f"{home}/memory.stat"), f"{'total_' * is_v1}inactive_file")
-    return max(0, int(used) - (cache or 0)) if used.isdigit() else 0
-
-
-def _counter(text: str, name: str) -> int | None:
-    match = re.search(rf"^{name} +(\d+)", text, re.MULTILINE)
-    return int(match[1]) if match else None
+        return self._cgroups.working_set(cgroup)

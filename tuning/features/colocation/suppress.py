@@ -5,29 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from tuning.features.colocation.values import LEAST_POD_MILLIS, acceptable_quota, own_limits
 from tuning.model import layout
-from tuning.model.allocation import Allocation
-from tuning.model.idset import EMPTY, IdSet
-from tuning.model.intent import RECLAIMED, SHARED, Intent
+from tuning.model.idset import IdSet
+from tuning.model.intent import RECLAIMED, Intent
 from tuning.model.kube.placement import PodRequest
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.colocation import BATCH_NAMES, BY_QUOTA, Eviction, Suppression
+from tuning.model.sections.colocation import Eviction
 from tuning.model.topology import Topology
 
 LEAST_TOTAL_MILLIS = 20
-LEAST_POD_MILLIS = 10  # the kernel's smallest quota
-_LARGEST_PAGE = 1 << 16
-
-
-def reclaimed_cpus(
-    rule: Suppression, allocation: Allocation, topology: Topology
-) -> tuple[IdSet, IdSet]:
-    """The CPUs that reclaimed pods always have, and those that they may borrow."""
-    own, shared = allocation.cpus[RECLAIMED], allocation.cpus[SHARED]
-    if rule.policy == BY_QUOTA:
-        return own | shared, EMPTY
-    own = own or next(core & shared for core in reversed(topology.cores) if core & shared)
-    return own, shared - own
 
 
 def next_loan(
@@ -64,34 +51,14 @@ def divide(
     return shares
 
 
-def own_limits(pod: Pod, intent: Intent, cgroup_version: int) -> dict[str, int]:
-    """What a pod's batch resources mean for its cgroup. Kubelet ignores them."""
-    limits = {}
-    for cpu, memory in BATCH_NAMES.values() if intent.colocation.batch else ():
-        if pod.resources.get(cpu):
-            shares = min(262144, max(2, max(pod.resources[cpu], pod.cpu_millis) * 1024 // 1000))
-            weight = shares if cgroup_version == 1 else 1 + (shares - 2) * 9999 // 262142
-            limits[layout.CPU_WEIGHT] = weight
-        if pod.limits.get(cpu):
-            least = min(pod.limits[cpu], pod.limits.get("cpu", pod.limits[cpu]))
-            limits[layout.QUOTA] = _acceptable(least, pod, cgroup_version)
-        if pod.limits.get(memory):
-            most = pod.limits[memory]
-            limits[layout.MEMORY_MAX] = min(most, pod.limits.get("memory", most))
-    return limits
-
-
-def _acceptable(quota_millis: int, pod: Pod, cgroup_version: int) -> int:
-    """On v1, a container whose limit is above its pod's quota cannot start."""
-    widest = pod.widest_cpu_limit if cgroup_version == 1 else 0
-    return max(quota_millis, LEAST_POD_MILLIS, widest)
-
-
 def pod_limits(
     pods: Sequence[tuple[Pod, PodRequest]], intent: Intent, total: int | None, cgroup_version: int
 ) -> dict[str, dict[str, int]]:
     """By UID. `total` is the reclaimed class's quota, if it has one."""
-    limits = {request.uid: own_limits(pod, intent, cgroup_version) for pod, request in pods}
+    limits = {
+        request.uid: own_limits(pod, intent, cgroup_version, request.pod_class)
+        for pod, request in pods
+    }
     if total is not None:
         pods = [(pod, request) for pod, request in pods if request.pod_class == RECLAIMED]
         ceilings = {
@@ -102,17 +69,10 @@ def pod_limits(
         }
         shares = divide(total, [request for _, request in pods], ceilings)
         for pod, request in pods:
-            limits[request.uid][layout.QUOTA] = _acceptable(
+            limits[request.uid][layout.QUOTA] = acceptable_quota(
                 shares[request.uid], pod, cgroup_version
             )
     return limits
-
-
-def is_limit(name: str, wanted: int | None, found: int | None) -> bool:
-    """The kernel rounds memory down to a page."""
-    if name == layout.MEMORY_MAX and wanted is not None and found is not None:
-        return 0 <= wanted - found < _LARGEST_PAGE
-    return wanted == found
 
 
 def victims(

@@ -1,14 +1,23 @@
-"""Other programs and files that write the values that nodetune writes."""
+"""Reading the host's units, who else writes them, and the Node's reservation."""
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
+from tuning.features.contract import Probe
+from tuning.features.cpu.reservation import follow, parse_reservation
+from tuning.host import store
+from tuning.host.cgroups.tree import CPUSET_FILES, ROOT
 from tuning.host.machine import Machine
 from tuning.host.processes import Process
 from tuning.model import layout
+from tuning.model.idset import parse_list
+from tuning.model.kube.kubelet_config import pod_scheme
+from tuning.model.setting import Kind, Target
 from tuning.model.snapshot import Override
 
 # By process name, which the kernel cuts to 15 characters.
@@ -26,6 +35,42 @@ _UNIT_DIRS = (
     "/usr/lib/systemd/system",
 )
 _PROPERTY = re.compile(rf"^\s*({layout.CPUS}|{layout.MEMS}|{layout.WEIGHT})\s*=", re.MULTILINE)
+
+
+def read(probe: Probe) -> None:
+    machine, system, scheme = (
+        probe.machine,
+        probe.snapshot.system,
+        pod_scheme(probe.snapshot.kubelet),
+    )
+    tops = [
+        name
+        for name in machine.names(ROOT)
+        if name.endswith(".slice") and name != scheme.top and layout.is_safe_name(name)
+    ]
+    names = sorted({*layout.HOST_UNITS, *tops, scheme.top, scheme.burstable, scheme.best_effort})
+    units = list(filter(layout.is_unit, names)) if system.cgroup_version == 2 else [layout.V1_HOST]
+    system = replace(
+        system,
+        slices=tuple(tops),
+        isolcpus=parse_list(machine.value("/sys/devices/system/cpu/isolated")),
+        writers=other_writers(machine, probe.processes),
+        overrides=overrides(machine, [*units, scheme.pods, scheme.best_effort_pods]),
+    )
+    probe.snapshot = replace(probe.snapshot, system=system)
+    probe.targets += [Target(Kind.CGROUP, unit, name) for unit in units for name in CPUSET_FILES]
+    _read_reservation(probe)
+
+
+def _read_reservation(probe: Probe) -> None:
+    held, problem, unfit = probe.snapshot.ledger.current, "", None
+    good = store.load_reservation(probe.machine, held)
+    if probe.node:
+        good, problem = follow(probe.node.reservation, good, held, probe.snapshot.topology)
+        with contextlib.suppress(ValueError):
+            unfit = parse_reservation(probe.node.reservation) if problem else None
+    probe.snapshot = replace(probe.snapshot, reservation=good, unfit_reservation=unfit)
+    probe.live = replace(probe.live, reservation_problem=problem)
 
 
 def other_writers(machine: Machine, processes: Iterable[Process]) -> tuple[str, ...]:

@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from tuning.features.contract import Round, Step
 from tuning.features.cpu.reservation import follow, in_force
 from tuning.host import store
-from tuning.host.machine import Machine, describe
+from tuning.host.machine import describe
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.kube.usage import NodeFacts
-from tuning.model.ledger import Desired
-from tuning.model.topology import Topology
 
 
-class Reserving:
-    """`desired` is the applied plan with `reservation` in force."""
-
-    def __init__(self, machine: Machine, applied: Desired, topology: Topology) -> None:
-        self._machine, self._applied, self._topology = machine, applied, topology
-        self._last_good = self._saved = store.load_reservation(machine, applied)
+class ReservationStep(Step):
+    def __init__(self, round_: Round) -> None:
+        super().__init__(round_)
+        self._last_good = self._saved = round_.reservation
         self._followed: NodeFacts | None = None
-        self.desired, self.reservation = in_force(applied, self._last_good, topology)
-        self.problem = ""
+        self._problem = ""
+        self._put_in_force()
 
-    def follow(self, node: NodeFacts | None) -> list[str]:
-        """`node` is None until the API has answered. Returns the faults."""
-        if node and node != self._followed:
-            self._followed = node
-            self._last_good, self.problem = follow(
-                node.reservation, self._last_good, self._applied, self._topology
+    def _put_in_force(self) -> None:
+        now = self.round
+        now.desired, now.reservation = in_force(now.ledger.current, self._last_good, now.topology)
+
+    def sample(self) -> None:
+        now = self.round
+        if now.node and now.node != self._followed:
+            self._followed = now.node
+            self._last_good, self._problem = follow(
+                now.node.reservation, self._last_good, now.ledger.current, now.topology
             )
-            self.desired, self.reservation = in_force(
-                self._applied, self._last_good, self._topology
-            )
+            self._put_in_force()
         if self._last_good != self._saved:
             try:
-                store.save_reservation(self._machine, self._last_good)
+                store.save_reservation(now.machine, self._last_good)
+                self._saved = self._last_good
             except OSError as error:
-                return [f"the reservation cannot be saved: {describe(error)}"]
-            self._saved = self._last_good
-        return []
+                now.faults.append(f"the reservation cannot be saved: {describe(error)}")
+
+    def report(self, status: AgentStatus) -> AgentStatus:
+        return replace(
+            status, reservation=self.round.reservation, reservation_problem=self._problem
+        )
+
+
+step = ReservationStep

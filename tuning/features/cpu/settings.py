@@ -1,26 +1,95 @@
-"""Who runs where, as systemd properties and the drop-ins that keep them."""
+"""The allocation, and who runs where, as the cpusets of units."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from tuning.features.pods.place import birth_pool
-from tuning.features.render import render
+from tuning.features.contract import Draft
+from tuning.features.cpu.allocate import allocate
+from tuning.features.cpu.quiet import quiet_cpus
+from tuning.features.cpu.reservation import for_kubelet, refit, with_reserved
 from tuning.model import layout
-from tuning.model.allocation import Allocation
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.allocation import Allocation, birth_pool
+from tuning.model.errors import refusal
 from tuning.model.idset import IdSet, format_list
-from tuning.model.intent import RESERVED, SHARED, Intent
-from tuning.model.kube.kubelet_config import configured
-from tuning.model.kube.pod_scheme import PodScheme
-from tuning.model.setting import Kind, Setting, Target, Trigger
-from tuning.model.snapshot import Kubelet, Snapshot
+from tuning.model.intent import ISOLATED, RESERVED, SHARED, Intent
+from tuning.model.kube.kubelet_config import pod_scheme
+from tuning.model.pod_scheme import is_pod_group
+from tuning.model.reservation import Reservation
+from tuning.model.sections.colocation import BY_CPUSET
+from tuning.model.setting import Kind, Setting, Target
+from tuning.model.snapshot import Snapshot
 
 
-def pod_scheme(kubelet: Kubelet) -> PodScheme:
-    scheme = PodScheme(configured(kubelet, {})["cgroupRoot"], kubelet.cgroup_driver)
-    layout.safe_path(f"/{scheme.root}")
-    return scheme
+def plan(draft: Draft) -> None:
+    intent, snapshot, static = draft.intent, draft.snapshot, draft.desired.kubelet_pins_pods
+    if static:
+        require_no_partition(intent)
+    own = allocate(intent, snapshot.topology)
+    asked, misfit = _fitting(intent, own, snapshot, draft.reservation)
+    folded = for_kubelet(asked)
+    allocation = with_reserved(own, folded.cpus)
+    settings = cpuset_settings(intent, allocation, snapshot, static)
+    places_pods = any(is_pod_group(each.target.name) for each in settings)
+    draft.add(
+        *settings,
+        allocation=allocation,
+        pod_scheme=draft.desired.kubelet_scheme if places_pods else None,
+        reservation=folded,
+        own_allocation=own if folded.cpus else None,
+        # A reservation comes and goes, and must not cost a reboot.
+        quiet_cpus=quiet_cpus(intent, own, static),
+    )
+    if asked.cpus_only and asked.cpus and not places_pods:
+        misfit = "ReservedCPUsOnly needs the agent to place pods, and here it does not"
+    draft.warnings += [f"The Node's reservation is left out: {misfit}."] if misfit else []
+    draft.warnings += [*allocation.warnings, *_other_writers(allocation, snapshot)]
+
+
+def require_no_partition(intent: Intent) -> None:
+    suppression = intent.colocation.suppression
+    if suppression and suppression.policy == BY_CPUSET:
+        raise refusal(
+            "colocation.suppression",
+            "under kubelet's static policy, containers' CPUs are kubelet's to write",
+            "Set `policy: quota`.",
+        )
+    if intent.isolated or intent.sized_pools:
+        raise refusal(
+            ISOLATED if intent.isolated else f"pools.{intent.sized_pools[0]}",
+            "kubelet's static policy pins pods to any CPU that is not reserved, so it would not "
+            "respect this set",
+            "Set `kubelet.cpuManagerPolicy: none`, or remove `isolated` and sized pools.",
+        )
+
+
+def _fitting(
+    intent: Intent, own: Allocation, snapshot: Snapshot, given: Reservation | None
+) -> tuple[Reservation, str]:
+    """A value that the applied profile has no room for may fit this one."""
+    if given is None and snapshot.unfit_reservation:
+        fitted, misfit = refit(
+            snapshot.unfit_reservation, own, snapshot.topology, intent.whole_cores
+        )
+        if not misfit:
+            return fitted, ""
+    return refit(given or snapshot.reservation, own, snapshot.topology, intent.whole_cores)
+
+
+def _other_writers(allocation: Allocation, snapshot: Snapshot) -> Iterator[str]:
+    for writer in snapshot.system.writers:
+        yield (
+            f"Another writer is at work: {writer}. It and nodetune may undo each other's settings."
+        )
+    isolcpus = snapshot.system.isolcpus
+    if isolcpus and "isolcpus" not in snapshot.ledger.boot_keys:
+        outside = isolcpus - allocation.cpus[ISOLATED]
+        harm = (
+            f" The scheduler spreads no work over {format_list(outside)}, outside the isolated set."
+        )
+        yield (
+            f"The kernel was booted with isolcpus={format_list(isolcpus)}.{harm if outside else ''}"
+        )
 
 
 def host_units(snapshot: Snapshot) -> list[str]:
@@ -35,14 +104,6 @@ def host_units(snapshot: Snapshot) -> list[str]:
     earlier = {name for name in names if layout.is_unit(name) and "-" not in name}
     units = {*layout.HOST_UNITS, *snapshot.system.slices, *earlier}
     return sorted(units - {pod_scheme(snapshot.kubelet).top})
-
-
-def _is_kept_by_systemd(setting: Setting, snapshot: Snapshot) -> bool:
-    """On v1, systemd does not manage cpusets, but a weight gives a unit its blkio cgroup."""
-    is_weight = layout.weight_parts(setting.target) is not None
-    return layout.is_unit(setting.target.name) and (
-        is_weight or snapshot.system.cgroup_version == 2
-    )
 
 
 def cpuset_settings(
@@ -80,66 +141,3 @@ def cpuset_settings(
                 unit, cpus[pool], allocation.mems[pool], f"{who} pods start on {pool}"
             )
     return settings
-
-
-def drop_in_settings(properties: Sequence[Setting], snapshot: Snapshot) -> list[Setting]:
-    """One file for each unit, so that systemd itself keeps the properties."""
-    properties = [each for each in properties if _is_kept_by_systemd(each, snapshot)]
-    settings = []
-    for unit in dict.fromkeys(setting.target.name for setting in properties):
-        lists, weights = [], []
-        for setting in properties:
-            weight = layout.weight_parts(setting.target)
-            if setting.target.name == unit and weight:
-                weights.append((weight[1], layout.systemd_weight(weight[0], int(setting.value))))
-            elif setting.target.name == unit:
-                lists.append((setting.target.attribute, setting.value))
-        section = unit.rpartition(".")[2].capitalize()
-        text = render("cgroup.conf", section=section, lists=lists, weights=weights)
-        reason = f"keeps the settings of {unit}"
-        settings.append(
-            Setting(Target(Kind.FILE, layout.drop_in(unit)), text, reason, (Trigger.RELOAD,))
-        )
-    return settings
-
-
-def controller_is_off(name: str) -> InputError:
-    return refusal(
-        "", f"the kernel's {name} controller is off", "Take it out of cgroup_disable= and reboot."
-    )
-
-
-def require_cgroup_support(properties: Sequence[Setting], snapshot: Snapshot) -> None:
-    if not properties:
-        return
-    has_cpusets = not all(layout.weight_parts(each.target) for each in properties)
-    if has_cpusets and "cpuset" not in snapshot.system.controllers:
-        raise controller_is_off("cpuset")
-    if not configured(snapshot.kubelet, {})["cgroupsPerQOS"]:
-        raise refusal(
-            "", "kubelet makes no pod cgroups", "Set cgroupsPerQOS: true in its configuration."
-        )
-
-
-def cgroup_conflicts(properties: Sequence[Setting], snapshot: Snapshot) -> Iterator[Problem]:
-    def systemd_names(settings: Sequence[Setting]) -> set[tuple[str, str]]:
-        return {
-            (
-                each.target.name,
-                layout.WEIGHT if layout.weight_parts(each.target) else each.target.attribute,
-            )
-            for each in settings
-        }
-
-    wanted, held = systemd_names(properties), systemd_names(snapshot.ledger.current.settings)
-    for override in snapshot.system.overrides:
-        key = (override.unit, override.attribute)
-        # On a value that is ours already, `set-property --runtime` is drift, and gets repaired.
-        is_drift = key in held and override.file.startswith(layout.RUNTIME_PROPERTIES)
-        if key in wanted and not is_drift:
-            yield Problem(
-                "",
-                f"{override.file} also sets {override.attribute} for {override.unit}",
-                "systemd reads it after nodetune's drop-in. Remove that line, and run "
-                "`systemctl daemon-reload`.",
-            )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tuning.features.kernel import knobs
 from tuning.features.kernel.huge_pages import Pool
+from tuning.model import layout
 from tuning.model.errors import Problem
 from tuning.model.idset import IdSet, format_list
 from tuning.model.ledger import Desired
@@ -46,9 +47,9 @@ def _facts(snapshot: Snapshot) -> KernelFacts:
 
 
 def boot_settings(words: Sequence[str], snapshot: Snapshot) -> list[Setting]:
-    targets = [knobs.BOOT_LOADER] if _facts(snapshot).loader else []
+    targets = [layout.BOOT_LOADER] if _facts(snapshot).loader else []
     line = " ".join(words)
-    return [Setting(each, line, _FIELD) for each in (*targets, knobs.COMMAND_LINE) if words]
+    return [Setting(each, line, _FIELD) for each in (*targets, layout.COMMAND_LINE) if words]
 
 
 def boot_conflicts(words: Sequence[str], snapshot: Snapshot) -> Iterator[Problem]:
@@ -91,13 +92,13 @@ def boot_warnings(boot: BootIntent, quiet: IdSet, snapshot: Snapshot) -> Iterato
 
 
 def wanted_arguments(desired: Desired) -> list[str]:
-    lines = (each.value for each in desired.settings if each.target == knobs.COMMAND_LINE)
+    lines = (each.value for each in desired.settings if each.target == layout.COMMAND_LINE)
     return next(lines, "").split()
 
 
 def keys_of_ours(desired: Desired, snapshot: Snapshot) -> tuple[str, ...]:
     """Those that are wanted, and those that we gave the running kernel."""
-    written = knobs.our_arguments(snapshot.values.get(str(knobs.BOOT_LOADER)))
+    written = knobs.our_arguments(snapshot.values.get(str(layout.BOOT_LOADER)))
     earlier = {*snapshot.ledger.boot_keys, *map(key_of, written)}
     running = set(map(key_of, _facts(snapshot).running))
     return tuple(sorted({*map(key_of, wanted_arguments(desired)), *(earlier & running)}))
@@ -114,4 +115,4 @@ def reboot_changes(desired: Desired, snapshot: Snapshot) -> Iterator[Change]:
     coming = [*wanted, *(each for each in _about(keys, facts.configured) if each not in wanted)]
     if by_key(running) != by_key(coming):
         before, after = (" ".join(words) or None for words in (running, coming))
-        yield Change(knobs.COMMAND_LINE, before, after, Impact.REBOOT, _FIELD)
+        yield Change(layout.COMMAND_LINE, before, after, Impact.REBOOT, _FIELD)

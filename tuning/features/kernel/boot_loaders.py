@@ -8,14 +8,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tuning.features.kernel import knobs
+from tuning.host.drivers import Driver
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
+from tuning.model.layout import GRUB_DROP_IN, GRUBBY_RECORD
 from tuning.model.sections.kernel import GRUB, GRUBBY, clashes
 from tuning.model.setting import Target
 
-# Letters sort after digits, and providers' files use both.
-GRUB_DROP_IN = "/etc/default/grub.d/zzz-nodetune.cfg"
-GRUBBY_RECORD = "/etc/nodetune/grubby.json"
 _MENU = "/boot/grub/grub.cfg"
 _NEXT_MENU = f"{_MENU}.nodetune"
 _MKCONFIG, _GRUBBY = "/usr/sbin/grub-mkconfig", "/usr/sbin/grubby"
@@ -159,9 +158,12 @@ def other_arguments(loader: Grub | Grubby) -> list[str]:
     return _without(loader.entry(), loader.added())
 
 
-class BootDriver:
+class BootDriver(Driver):
     def __init__(self, machine: Machine) -> None:
-        self._loader = find_loader(machine)
+        self._machine, self._loader = machine, find_loader(machine)
+
+    def discard_drafts(self) -> None:
+        discard_drafts(self._machine)
 
     def read(self, target: Target) -> str | None:
         ours = self._loader.ours() if self._loader else None

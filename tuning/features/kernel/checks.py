@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from tuning.features.kernel import knobs
 from tuning.features.kernel.huge_pages import found_counts, plan_pools
+from tuning.model import layout
 from tuning.model.idset import format_list
 from tuning.model.intent import ISOLATED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
 from tuning.model.sections.kernel import KernelFacts
-from tuning.model.setting import Change, Check, Setting, Status, Target
+from tuning.model.setting import MISSING, Change, Check, Setting, Status, Target
 from tuning.model.snapshot import Snapshot
+
+
+def checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    yield from filter(None, (missing_knob(each, snapshot.values) for each in desired.settings))
+    if reboot := changes.get(layout.COMMAND_LINE):
+        yield reboot_check(reboot, layout.BOOT_LOADER not in changes, snapshot.kernel)
+    yield from kernel_checks(desired, snapshot, live, changes)
 
 
 def missing_knob(setting: Setting, values: dict[str, str]) -> Check | None:
     name = str(setting.target)
-    if values.get(name) != knobs.MISSING:
+    if values.get(name) != MISSING:
         return None
     advice = "Check its name, load its module, or take it out of the profile."
     if setting.target.name != knobs.SYSCTL:
         advice = "This kernel or machine lacks it. Take it out of this host's profile."
-    return Check(name, Status.NOT_ENFORCED, setting.value, knobs.MISSING, advice, decisive=False)
+    return Check(name, Status.NOT_ENFORCED, setting.value, MISSING, advice, decisive=False)
 
 
 def reboot_check(change: Change, is_configured: bool, facts: KernelFacts | None) -> Check:
@@ -44,14 +54,9 @@ def kernel_checks(
     if not (desired.intent and desired.allocation and snapshot.kernel):
         return
     kernel, facts, quiet = desired.intent.kernel, snapshot.kernel, desired.quiet_cpus
-    if kernel.irqs:
-        staying = ", ".join(name for name, cpus in live.fixed_irqs.items() if cpus & quiet)
-        yield Check(
-            "kernel-managed IRQs on quiet CPUs", Status.OK, None, staying or "none", decisive=False
-        )
     if kernel.boot.nohz_full and facts.nohz_full is None:
-        yield _effect("nohz_full", format_list(quiet), knobs.MISSING, "NO_HZ_FULL")
-    if knobs.COMMAND_LINE not in changing:
+        yield _effect("nohz_full", format_list(quiet), MISSING, "NO_HZ_FULL")
+    if layout.COMMAND_LINE not in changing:
         yield from _boot_effects(desired, snapshot, facts)
 
 

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import re
 
 from tuning.features.kernel import irqs, knobs
+from tuning.features.kernel.boot_loaders import BootDriver
 from tuning.features.kernel.memory_daemons import MemoryDaemons
 from tuning.features.kernel.sysctls import PAIRS
+from tuning.host.drivers import Driver, Drivers
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.idset import format_list, format_mask, parse_list, parse_mask
+from tuning.model.idset import parse_list
 from tuning.model.quantity import exact_bytes
-from tuning.model.setting import Target
+from tuning.model.setting import Change, Kind, Target
 
 CPU_HOME, NODE_HOME = "/sys/devices/system/cpu", "/sys/devices/system/node"
-_MASKS = {
-    knobs.WORKQUEUES: "/sys/devices/virtual/workqueue/cpumask",
-    knobs.WRITEBACK: "/sys/bus/workqueue/devices/writeback/cpumask",
-}
-_THP = "/sys/kernel/mm/transparent_hugepage/enabled"
 _PER_CPU = {
     knobs.GOVERNOR: "cpufreq/scaling_governor",
     knobs.IDLE_LATENCY: "power/pm_qos_resume_latency_us",
@@ -29,7 +25,11 @@ _ODD_LATENCIES = {"0": knobs.ANY_LATENCY, "n/a": "0us"}  # by the kernel's spell
 _HUGE_PAGE_ATTEMPTS = 5
 
 
-class KernelDriver:
+def drivers(machine: Machine, kubelet_unit: str) -> Drivers:
+    return {Kind.KERNEL: KernelDriver(machine), Kind.BOOT: BootDriver(machine)}
+
+
+class KernelDriver(Driver):
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._daemons = MemoryDaemons(machine)
@@ -38,13 +38,9 @@ class KernelDriver:
         machine = self._machine
         if target == knobs.IRQS:
             return irqs.read_reach(machine)
-        if target in _MASKS:
-            # The plain file also leaves out the CPUs of isolated partitions.
-            mask = machine.line(f"{_MASKS[target]}_requested") or machine.line(_MASKS[target])
-            return format_list(parse_mask(mask)) or None
-        if target == knobs.TRANSPARENT_HUGE_PAGES:
-            chosen = re.search(r"\[(.+)\]", machine.line(_THP))
-            return chosen[1] if chosen else None
+        if knob := knobs.FILE_KNOBS.get(target):
+            asked = knob.asked_path and machine.line(knob.asked_path)
+            return knob.spelling.parse(asked or machine.line(knob.path)) or None
         if target in _PER_CPU:
             return knobs.format_by_cpu(self._by_cpu(target)) or None
         if target.name == knobs.SYSCTL:
@@ -60,10 +56,8 @@ class KernelDriver:
             return
         if target == knobs.IRQS:
             irqs.write_reach(machine, value)
-        elif target in _MASKS:
-            machine.write_kernel(_MASKS[target], format_mask(parse_list(value)))
-        elif target == knobs.TRANSPARENT_HUGE_PAGES:
-            machine.write_kernel(_THP, value)
+        elif knob := knobs.FILE_KNOBS.get(target):
+            machine.write_kernel(knob.path, knob.spelling.format(value))
         elif target in _PER_CPU:
             self._write_by_cpu(target, knobs.parse_by_cpu(value))
         elif target.name == knobs.SYSCTL:
@@ -74,6 +68,17 @@ class KernelDriver:
             self._daemons.write(target.name, value)
         else:
             self._write_huge_pages(target, value)
+
+    def is_due(self, change: Change) -> bool:
+        # One value stands for all IRQs, so a move that was cut short can read as the old one.
+        return change.target == knobs.IRQS or super().is_due(change)
+
+    def frees(self, change: Change) -> bool:
+        """Huge pages of another size may need that memory."""
+        before, after = change.before or "", change.after or ""
+        if knobs.huge_page_parts(change.target) and before.isdigit() and after.isdigit():
+            return int(after) < int(before)
+        return super().frees(change)
 
     def _by_cpu(self, target: Target) -> dict[int, str]:
         machine, is_latency = self._machine, target == knobs.IDLE_LATENCY

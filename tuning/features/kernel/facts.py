@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tuning.features.kernel import knobs, sysctls
+from tuning.features.contract import Probe
+from tuning.features.kernel import irqs, knobs, sysctls
 from tuning.features.kernel.boot_loaders import find_loader, other_arguments
 from tuning.features.kernel.drivers import CPU_HOME, NODE_HOME
 from tuning.host import envfile
 from tuning.host.machine import Machine
+from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask
 from tuning.model.ledger import Ledger
@@ -20,10 +23,13 @@ _UNIT_HOMES = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/s
 _IRQBALANCE_FILES = ("/etc/default/irqbalance", "/etc/sysconfig/irqbalance")
 
 
-def interests(ledger: Ledger, asked: KernelIntent | None) -> list[KernelIntent]:
-    """Whatever a plan may lead to: the profile at hand, the applied one, or a rollback."""
-    known = (each.intent for each in (ledger.current, ledger.previous) if each)
-    return [*filter(None, [asked]), *(each.kernel for each in known if each)]
+def read(probe: Probe) -> None:
+    machine, intents = probe.machine, [each.kernel for each in probe.intents]
+    facts = read_kernel(machine, probe.snapshot.ledger, intents)
+    probe.snapshot = replace(probe.snapshot, kernel=facts)
+    probe.targets += [layout.BOOT_LOADER, *knob_targets(machine, intents)]
+    if any(each.irqs for each in intents):
+        probe.live = replace(probe.live, fixed_irqs=irqs.read_fixed(machine))
 
 
 def knob_targets(machine: Machine, intents: Sequence[KernelIntent]) -> Iterator[Target]:

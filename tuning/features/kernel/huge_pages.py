@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tuning.features.kernel import knobs
 from tuning.model.errors import refusal
@@ -12,11 +12,9 @@ from tuning.model.quantity import MIB, exact_bytes
 from tuning.model.sections.kernel import HugePages
 from tuning.model.setting import Change
 from tuning.model.snapshot import Snapshot
-from tuning.model.topology import Topology, page_resource
+from tuning.model.topology import Counts, Topology
 
 LEAST_ORDINARY_MEMORY = 512 * MIB  # with less, a node that takes its pages at boot never comes up
-
-Counts = Mapping[tuple[int, int], int]  # by NUMA node and page size
 
 
 @dataclass(frozen=True)
@@ -87,20 +85,6 @@ def wanted_counts(pools: Iterable[Pool]) -> Counts:
         for pool in pools
         for node, count in pool.counts.items()
     }
-
-
-def with_counts(topology: Topology, counts: Counts) -> Topology:
-    """The machine as it will be with these pages."""
-    nodes = []
-    for node in topology.reported_nodes:
-        pools = {
-            **node.hugepages,
-            **{
-                page_resource(size): n * size for (id_, size), n in counts.items() if id_ == node.id
-            },
-        }
-        nodes.append(replace(node, hugepages={name: n for name, n in pools.items() if n}))
-    return replace(topology, reported_nodes=tuple(nodes)) if counts else topology
 
 
 def require_room(pools: Iterable[Pool], after: Topology) -> None:

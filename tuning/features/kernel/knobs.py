@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from tuning.model.idset import format_list, parse_list
+from tuning.model.idset import format_list, format_mask, parse_list, parse_mask
 from tuning.model.setting import Kind, Target
-
-MISSING = "not in this kernel"  # the value of a knob that was looked for, and is not there
 
 IRQS = Target(Kind.KERNEL, "IRQs", "affinity")
 WORKQUEUES = Target(Kind.KERNEL, "workqueues", "cpumask")
@@ -16,13 +15,42 @@ WRITEBACK = Target(Kind.KERNEL, "workqueues", "writeback cpumask")
 TRANSPARENT_HUGE_PAGES = Target(Kind.KERNEL, "transparent_hugepage", "enabled")
 GOVERNOR = Target(Kind.KERNEL, "CPUs", "governor")
 IDLE_LATENCY = Target(Kind.KERNEL, "CPUs", "max idle latency")
-FIXED_KNOBS = (IRQS, WORKQUEUES, WRITEBACK, TRANSPARENT_HUGE_PAGES, GOVERNOR, IDLE_LATENCY)
+
+
+class Spelling(NamedTuple):
+    """From a kernel file's text to the value that plans show and compare, and back."""
+
+    parse: Callable[[str], str] = str
+    format: Callable[[str], str] = str
+
+
+CHOICE = Spelling(lambda text: text.partition("[")[2].partition("]")[0])  # "always [never]"
+MASK = Spelling(
+    lambda text: format_list(parse_mask(text)), lambda ids: format_mask(parse_list(ids))
+)
+
+
+class FileKnob(NamedTuple):
+    path: str
+    spelling: Spelling = Spelling()
+    key: str = ""  # in the profile, where that gives the value as it is
+    asked_path: str = ""  # read first, where the kernel has it
+
+
+_WORKQUEUES = "/sys/devices/virtual/workqueue/cpumask"
+_THP = "/sys/kernel/mm/transparent_hugepage"
+# Each is in every snapshot, and is diffed, written, verified, held and undone.
+FILE_KNOBS = {
+    # The plain file also leaves out the CPUs of isolated partitions.
+    WORKQUEUES: FileKnob(_WORKQUEUES, MASK, asked_path=f"{_WORKQUEUES}_requested"),
+    WRITEBACK: FileKnob("/sys/bus/workqueue/devices/writeback/cpumask", MASK),
+    TRANSPARENT_HUGE_PAGES: FileKnob(f"{_THP}/enabled", CHOICE, "kernel.transparentHugePages"),
+}
+FIXED_KNOBS = (IRQS, *FILE_KNOBS, GOVERNOR, IDLE_LATENCY)
+
 SYSCTL = "sysctl"
 MEMORY_DAEMONS = ("kswapd", "kcompactd")
 ANY_LATENCY = "any"
-
-BOOT_LOADER = Target(Kind.BOOT, "boot loader", "arguments")
-COMMAND_LINE = Target(Kind.COMMAND_LINE, "/proc/cmdline")
 
 
 def sysctl(name: str) -> Target:

@@ -1,22 +1,57 @@
-"""The kernel's live knobs, as settings."""
+"""The kernel's knobs and arguments, as settings."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tuning.features.kernel import knobs, sysctls
+from tuning.features.contract import Draft
+from tuning.features.kernel import boot_arguments, huge_pages, knobs, sysctls
 from tuning.features.kernel.huge_pages import Pool
 from tuning.features.render import render
 from tuning.model import layout
 from tuning.model.allocation import Allocation
 from tuning.model.errors import refusal
 from tuning.model.idset import EMPTY, IdSet, format_list, format_mask, parse_list
+from tuning.model.intent import ISOLATED
 from tuning.model.sections.kernel import ALL, QUIET, KernelFacts, KernelIntent, Power, key_of
-from tuning.model.setting import Kind, Setting, Target, Trigger
+from tuning.model.setting import MISSING, Kind, Setting, Target, Trigger
 from tuning.model.snapshot import Snapshot
+from tuning.model.topology import with_counts
 
 _LOW_LATENCY_POWER = Power("performance", 10)  # 10us allows C1 and C1E, and nothing deeper
+
+
+def plan(draft: Draft) -> None:
+    kernel, snapshot, quiet = draft.intent.kernel, draft.snapshot, draft.desired.quiet_cpus
+    own = draft.desired.own_allocation or draft.allocation
+    pools = huge_pages.plan_pools(kernel.huge_pages, own.cpus[ISOLATED], snapshot)
+    default_size = kernel.boot.default_huge_page_bytes
+    huge_pages.require_size(default_size, "kernel.boot.defaultHugePageSize", snapshot)
+    settings = knob_settings(kernel, own, quiet, pools, snapshot) + [
+        Setting(target, draft.options.pop(knob.key), knob.key)
+        for target, knob in knobs.FILE_KNOBS.items()
+        if knob.key in draft.options
+    ]
+    words = boot_arguments.arguments(kernel.boot, quiet, snapshot.topology.online, pools)
+    draft.snapshot = _with_huge_pages(snapshot, pools)
+    draft.add(*settings, *boot_arguments.boot_settings(words, snapshot))
+    draft.warnings += knob_warnings(kernel, own, settings, snapshot)
+    draft.warnings += boot_arguments.boot_warnings(kernel.boot, quiet, snapshot)
+    if not draft.unattended:  # they are about the next boot, and no reason to leave this untuned
+        draft.conflicts += boot_arguments.boot_conflicts(words, snapshot)
+
+
+def _with_huge_pages(snapshot: Snapshot, pools: Sequence[Pool]) -> Snapshot:
+    """Kubelet's figures must fit the machine as it will be."""
+    counts = {
+        **huge_pages.found_counts(snapshot.ledger.originals),
+        **huge_pages.wanted_counts(pools),
+    }
+    topology = with_counts(snapshot.topology, counts)
+    huge_pages.require_room(pools, topology)
+    return replace(snapshot, topology=topology)
 
 
 def knob_settings(
@@ -36,8 +71,10 @@ def knob_settings(
         settings += [Setting(each, others, reason) for each in (knobs.WORKQUEUES, knobs.WRITEBACK)]
         settings += _memory_daemons(quiet, snapshot)
     if kernel.transparent_huge_pages:
-        mode = kernel.transparent_huge_pages
-        settings.append(Setting(knobs.TRANSPARENT_HUGE_PAGES, mode, "kernel.transparentHugePages"))
+        target = knobs.TRANSPARENT_HUGE_PAGES
+        settings.append(
+            Setting(target, kernel.transparent_huge_pages, knobs.FILE_KNOBS[target].key)
+        )
     settings += [
         Setting(knobs.huge_pages(node, pool.entry.size_bytes), str(count), pool.field)
         for pool in pools
@@ -49,7 +86,7 @@ def knob_settings(
 
 
 def _is_missing(target: Target, snapshot: Snapshot) -> bool:
-    return snapshot.values.get(str(target)) == knobs.MISSING
+    return snapshot.values.get(str(target)) == MISSING
 
 
 def _memory_daemons(quiet: IdSet, snapshot: Snapshot) -> Iterator[Setting]:

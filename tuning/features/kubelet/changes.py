@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuning.features.kernel.huge_pages import Counts, with_counts
+from tuning.features.contract import Diff
+from tuning.features.kubelet import admission
 from tuning.features.kubelet import state as kubelet_state
-from tuning.features.pods import capacity
 from tuning.model import layout
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.ledger import Desired
@@ -15,9 +15,13 @@ from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
 from tuning.model.setting import Change, Impact, Kind, Target
 from tuning.model.snapshot import Fields, Snapshot
-from tuning.model.topology import Topology
+from tuning.model.topology import Counts, Topology, with_counts
 
 _HUGE_PAGES = "huge pages"
+
+
+def changes(diff: Diff) -> None:
+    diff.changes += kubelet_changes(diff.desired, diff.snapshot, diff.live, diff.huge_pages)
 
 
 def kubelet_changes(
@@ -85,8 +89,8 @@ def _why_pods_would_die(
     if live is None:
         return ""
     if live.pods is not None:
-        return capacity.why_unadmittable(after, snapshot.topology, live.pods)
-    if capacity.admits_less(before, after, snapshot.topology):
+        return admission.why_unadmittable(after, snapshot.topology, live.pods)
+    if admission.admits_less(before, after, snapshot.topology):
         return "kubelet would admit less, and the running pods could not be read"
     return ""
 

@@ -10,16 +10,11 @@ from tuning.model.errors import refusal
 from tuning.model.idset import format_list
 from tuning.model.intent import RESERVED, Intent
 from tuning.model.kube import kubelet_config as config_of
+from tuning.model.kube.kubelet_config import cpu_policy
 from tuning.model.quantity import MIB, exact_bytes
 from tuning.model.snapshot import Fields, Snapshot
 
 _PINNED = "pinned, so that a rewrite of kubelet's main file cannot break the drop-in"
-
-
-def cpu_policy(intent: Intent, snapshot: Snapshot, pins: Fields) -> str:
-    """A node stays on the policy it was found with, unless the profile names one."""
-    found = config_of.configured(snapshot.kubelet, {})["cpuManagerPolicy"]
-    return intent.kubelet.cpu_policy or str(pins.get("cpuManagerPolicy", found))
 
 
 class DropIn:

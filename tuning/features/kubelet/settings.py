@@ -4,19 +4,73 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tuning.features.contract import Draft
 from tuning.features.kubelet.fields import DropIn
 from tuning.features.kubelet.rules import NEWEST_KNOWN, start_faults
 from tuning.features.render import render
 from tuning.model import layout
+from tuning.model.allocation import Allocation
 from tuning.model.errors import Problem, refusal
+from tuning.model.intent import ISOLATED, RESERVED, Intent
 from tuning.model.kube import kubelet_config as config_of
+from tuning.model.kube.installers import OLDEST_SUPPORTED, OLDEST_WITH_DROP_INS, TRIED
+from tuning.model.reservation import Reservation
 from tuning.model.setting import Kind, Setting, Target, Trigger
 from tuning.model.snapshot import Fields, Kubelet, Snapshot
 
-OLDEST_SUPPORTED = {"k3s": 32, "rke2": 32}
-OLDEST_WITH_DROP_INS = 30
-TRIED = "kubeadm"
+
+def plan(draft: Draft) -> None:
+    snapshot, desired = draft.snapshot, draft.desired
+    own = desired.own_allocation or draft.allocation
+    intent = _reserving(draft.intent, desired.reservation, own, snapshot)
+    drop_in = DropIn(intent, draft.allocation, snapshot, draft.pins)
+    config = config_of.configured(snapshot.kubelet, drop_in.fields)
+    if intent.isolated:
+        _require_unbound_memory(config)
+    draft.add(
+        *kubelet_settings(drop_in, snapshot.kubelet), pins=drop_in.pins, kubelet_config=config
+    )
+    draft.warnings += [*drop_in.warnings, *kubelet_warnings(drop_in.fields, snapshot.kubelet)]
+    draft.conflicts += kubelet_conflicts(drop_in.fields, snapshot)
+
+
+def plan_removal(snapshot: Snapshot) -> list[str]:
+    """Kubelet's own files may have gone bad in the meantime."""
+    config, minor = (
+        config_of.configured(snapshot.kubelet, {}),
+        config_of.minor_version(snapshot.kubelet),
+    )
+    faults = start_faults(config, snapshot.topology, minor) if snapshot.kubelet.joined else []
+    return [f"Without nodetune's drop-in, {each.cause}." for each in faults]
+
+
+def _reserving(intent: Intent, folded: Reservation, own: Allocation, snapshot: Snapshot) -> Intent:
+    """As kubelet must hear it: the annotation's memory comes on top of what is reserved anyway."""
+    found = config_of.configured(snapshot.kubelet, {})
+    if folded.cpus and not own.cpus[RESERVED] and config_of.reserved_millis(found):
+        raise refusal(
+            RESERVED,
+            "the Node's annotation would replace the CPUs that kubelet reserves now",
+            "Set `reserved.cpus`, and the annotation's come on top.",
+        )
+    memory = intent.reserved.memory_bytes
+    if folded.memory_bytes:
+        memory = (
+            config_of.reserved_memory(found) if memory is None else memory
+        ) + folded.memory_bytes
+    return replace(intent, reserved=replace(intent.reserved, memory_bytes=memory))
+
+
+def _require_unbound_memory(config: Fields) -> None:
+    if config["memoryManagerPolicy"] == "Static":
+        raise refusal(
+            ISOLATED,
+            "kubelet's Static memory policy picks each container's NUMA nodes, with no regard to "
+            "this set",
+            "Set `kubelet.memoryManagerPolicy: None`, or remove `isolated`.",
+        )
 
 
 def drop_in_path(kubelet: Kubelet) -> str:

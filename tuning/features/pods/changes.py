@@ -5,20 +5,45 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tuning.features.cpu.settings import pod_scheme
+from tuning.features.contract import Diff
 from tuning.features.pods import capacity
-from tuning.features.pods.partition_checks import partition_changes
+from tuning.features.pods.capacity import held_batch, held_isolated_cpus
+from tuning.features.pods.partition_checks import partition_changes, partition_warnings
 from tuning.features.pods.placements import distinct, planned_placements
-from tuning.features.reporting.report import held_batch, held_isolated_cpus
 from tuning.model import layout
 from tuning.model.idset import format_list
 from tuning.model.intent import SHARED
+from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.kube.placement import Placement, PodCgroup
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
+from tuning.model.pod_scheme import is_pod_group
 from tuning.model.sections.qos import ISOLATED_RESOURCE
 from tuning.model.setting import Change, Impact, Kind, Target
 from tuning.model.snapshot import Snapshot
+
+
+def changes(diff: Diff) -> None:
+    if diff.live:
+        diff.changes = with_pod_changes(diff.changes, diff.desired, diff.snapshot, diff.live)
+
+
+def warnings(diff: Diff) -> Iterator[str]:
+    desired, snapshot, live = diff.desired, diff.snapshot, diff.live
+    yield from capacity.capacity_warnings(desired, snapshot, live)
+    if live is None:
+        if any(
+            each.impact not in (Impact.LIVE, Impact.REBOOT) or is_pod_group(each.target.name)
+            for each in diff.changes
+        ):
+            yield (
+                "Pods are unknown offline. The impact is drain if they no longer fit, or are "
+                "pinned."
+            )
+        return
+    yield from partition_warnings(desired, snapshot, live)
+    if live.pods is None:
+        yield f"This node's pods could not be read: {live.pods_error}"
 
 
 def pod_target(name: str, attribute: str = "") -> Target:

@@ -1,30 +1,25 @@
-"""Every container's effective CPUs and memory, against where its pod belongs.
-
-None of these is decisive: a tenant's pod fails `verify`, but blocks no apply.
-"""
+"""Every container's effective CPUs and memory, against where its pod belongs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from tuning.features.colocation.suppress import is_limit, own_limits
 from tuning.features.pods.changes import differences, pod_target
 from tuning.features.pods.partition_checks import partition_checks
 from tuning.features.pods.placements import planned_placements
-from tuning.model import layout
 from tuning.model.idset import format_list
-from tuning.model.intent import RECLAIMED
 from tuning.model.kube.placement import Placement
 from tuning.model.ledger import Desired
 from tuning.model.live import CpuState, Live
-from tuning.model.sections.colocation import BY_QUOTA
-from tuning.model.setting import Check, Status
+from tuning.model.pod_scheme import MONITOR
+from tuning.model.setting import Change, Check, Status, Target, pod_check
 from tuning.model.snapshot import Snapshot
 
 
-def _check(target: object, holds: bool, wanted: str, found: str, advice: str) -> Check:
-    status = Status.OK if holds else Status.DRIFT
-    return Check(str(target), status, wanted, found, "" if holds else advice, decisive=False)
+def checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    return pod_checks(desired, snapshot, live)
 
 
 def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
@@ -33,8 +28,7 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
     if desired.allocation and live.pods is None and live.cgroups.keys() - known:
         advice = f"The pods could not be read: {live.pods_error}"
         yield Check("pods", Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
-    advice = "Run `nodetune resume`." if snapshot.paused else "See `journalctl -u nodetune-agent`."
-    yield from _limit_checks(desired, snapshot, live, placements, advice)
+    advice = snapshot.agent_advice
     yield from partition_checks(desired, snapshot, live, placements, advice)
     if desired.kubelet_pins_pods:
         yield from _kubelets_assignments(live.cpu_state, live) if live.cpu_state else ()
@@ -43,7 +37,7 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
         request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
         if placement.problem:
             wanted = "a valid marking" if request.fault else "CPUs of its own"
-            yield _check(
+            yield pod_check(
                 pod_target(request.name, "placement"),
                 False,
                 wanted,
@@ -53,41 +47,12 @@ def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Che
         if cgroup and desired.pod_scheme:
             faults = list(differences(placement, cgroup, live))
             for attribute, wanted, found in faults:
-                yield _check(pod_target(request.name, attribute), False, wanted, found, advice)
+                yield pod_check(pod_target(request.name, attribute), False, wanted, found, advice)
             if not faults:
                 cpus = format_list(placement.cpus)
-                yield _check(pod_target(request.name), True, cpus, cpus, "")
+                yield pod_check(pod_target(request.name), True, cpus, cpus, "")
             if placement.is_dedicated:
                 yield _exclusivity(placement, placements, live, advice)
-
-
-def _limit_checks(
-    desired: Desired, snapshot: Snapshot, live: Live, placements: list[Placement], advice: str
-) -> Iterator[Check]:
-    classes = {
-        each.request.uid: each.request.pod_class for each in placements if not each.is_dedicated
-    }
-    intent = desired.intent
-    for pod in live.pods or ():
-        cgroup = live.cgroups.get(pod.cgroup_uid)
-        if not (intent and cgroup and pod.cgroup_uid in classes):
-            continue
-        wanted = own_limits(pod, intent, snapshot.system.cgroup_version)
-        suppression = intent.colocation.suppression
-        if suppression and suppression.policy == BY_QUOTA and classes[pod.cgroup_uid] == RECLAIMED:
-            # Its share moves with the load; but it has one, and within its own limit.
-            ceiling, quota = wanted.pop(layout.QUOTA, None), cgroup.limits.get(layout.QUOTA)
-            holds = quota is not None and quota <= (ceiling or quota)
-            share = f"at most {ceiling}" if ceiling else "a share"
-            yield _check(
-                pod_target(str(pod), layout.QUOTA), holds, share, str(quota or "none"), advice
-            )
-        for name, value in wanted.items():
-            found = cgroup.limits.get(name)
-            holds = is_limit(name, value, found)
-            yield _check(
-                pod_target(str(pod), name), holds, str(value), str(found or "none"), advice
-            )
 
 
 def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice: str) -> Check:
@@ -103,7 +68,7 @@ def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice
         if not each.pod_uid and each.cpus & own.cpus
         for name in each.examples
     ]
-    return _check(
+    return pod_check(
         pod_target(own.request.name, "others on its CPUs"),
         not others,
         "none",
@@ -119,8 +84,8 @@ def _kubelets_assignments(state: CpuState, live: Live) -> Iterator[Check]:
         for name, container_id in pod.container_ids.items() if cgroup else ():
             wanted = state.entries.get(pod.cgroup_uid, {}).get(name, state.default)
             for scope, reading in cgroup.containers.items() if cgroup else ():
-                if container_id in scope and "conmon" not in scope:
-                    yield _check(
+                if container_id in scope and not MONITOR.fullmatch(scope):
+                    yield pod_check(
                         pod_target(str(pod), f"container {name}"),
                         reading.cpus == wanted,
                         format_list(wanted),

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from tuning.features.pods.partitions import why_ineligible, why_unsupported
 from tuning.features.pods.placements import planned_placements
-from tuning.model.kube.partition import ISOLATING, MEMBER
-from tuning.model.kube.placement import Placement
+from tuning.model.kube.placement import ISOLATING, MEMBER, Placement
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.setting import Change, Check, Impact, Kind, Status, Target

@@ -14,8 +14,8 @@ from tuning.model.allocation import Allocation
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list
 from tuning.model.intent import ISOLATED
-from tuning.model.kube.partition import ISOLATING, MEMBER, Partitions
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.kube.placement import ISOLATING, MEMBER, Partitions
+from tuning.model.pod_scheme import PodScheme
 
 _LONGEST_WAIT = 300  # seconds, between tries at a partition that the kernel refuses
 

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tuning.model.allocation import Allocation
 from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.intent import ISOLATED, RESERVED
-from tuning.model.kube.partition import Partitions
-from tuning.model.kube.placement import Placement
+from tuning.model.kube.placement import Partitions, Placement
 
 
 def why_ineligible(placement: Placement, kubelet_pins_pods: bool) -> str:

@@ -5,27 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tuning.features.colocation.suppress import reclaimed_cpus
 from tuning.features.pods.classify import classify
 from tuning.features.pods.dedication import POLICIES, IsolatedSet, NoRoomError, bind_memory
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, birth_cpus
 from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED, SYSTEM, Intent
 from tuning.model.kube.placement import Checkpoint, Placement, PodRequest
 from tuning.model.kube.pod import Pod
+from tuning.model.sections.colocation import BY_QUOTA, Suppression
 from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
-
-
-def birth_pool(qos: str, intent: Intent, allocation: Allocation) -> str:
-    """Where a pod starts before anything is known of it but its Kubernetes QoS class."""
-    sets = allocation.born_on or allocation.cpus
-    is_batch = qos == "BestEffort" and intent.reclaim_best_effort and sets[RECLAIMED]
-    return RECLAIMED if is_batch else SHARED
-
-
-def birth_cpus(qos: str, intent: Intent, allocation: Allocation) -> IdSet:
-    return (allocation.born_on or allocation.cpus)[birth_pool(qos, intent, allocation)]
 
 
 def memory_of(name: str, intent: Intent, allocation: Allocation) -> IdSet | None:
@@ -141,3 +130,14 @@ def _in_pool(
     return Placement(
         request, home, allowed, memory_of(SHARED, intent, allocation), is_default, problem, lendable
     )
+
+
+def reclaimed_cpus(
+    rule: Suppression, allocation: Allocation, topology: Topology
+) -> tuple[IdSet, IdSet]:
+    """The CPUs that reclaimed pods always have, and those that they may borrow."""
+    own, shared = allocation.cpus[RECLAIMED], allocation.cpus[SHARED]
+    if rule.policy == BY_QUOTA:
+        return own | shared, EMPTY
+    own = own or next(core & shared for core in reversed(topology.cores) if core & shared)
+    return own, shared - own

@@ -11,9 +11,9 @@ from tuning.model import layout
 from tuning.model.idset import IdSet, format_list
 from tuning.model.intent import RECLAIMED, SHARED
 from tuning.model.kube.placement import Checkpoint, Placement, PodCgroup
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.snapshot import Snapshot
 
 

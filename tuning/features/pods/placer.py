@@ -1,7 +1,4 @@
-"""One round over a node's pods: decide, record, then write what differs.
-
-The agent and the transaction both use it, under the same lock.
-"""
+"""Placing a node's pods: decide, record, then hand their cpusets and quotas to the reconciler."""
 
 from __future__ import annotations
 
@@ -9,19 +6,20 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from tuning.features.pods.partitions import spare_cpus, why_unsupported
-from tuning.features.pods.place import birth_cpus, birth_pool, current_requests, memory_of, place
+from tuning.features.pods.place import current_requests, memory_of, place
 from tuning.host import store
 from tuning.host.cgroups.cpusets import Sets, Wanted, Writes
-from tuning.host.cgroups.reconciler import PodCgroups
+from tuning.host.cgroups.limits import LimitFiles
+from tuning.host.cgroups.reconciler import Reconciler
 from tuning.host.cgroups.tree import CPUSET_FILES, PodPlace, cgroup_of
-from tuning.host.machine import Machine, describe
+from tuning.host.machine import describe
 from tuning.model import layout
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, birth_cpus, birth_pool
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list, union
 from tuning.model.intent import ISOLATED, RESERVED, SHARED, Intent
+from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupKey
 from tuning.model.kube.placement import Checkpoint, Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
 
@@ -31,21 +29,12 @@ if TYPE_CHECKING:
 
 class PodPlacer:
     def __init__(
-        self,
-        machine: Machine,
-        intent: Intent,
-        allocation: Allocation,
-        scheme: PodScheme,
-        topology: Topology,
+        self, reconciler: Reconciler, intent: Intent, allocation: Allocation, topology: Topology
     ) -> None:
-        self._machine, self._intent, self._allocation, self._topology = (
-            machine,
-            intent,
-            allocation,
-            topology,
-        )
-        self._tree = PodCgroups(machine, scheme)
-        self._cgroups, self._scheme = self._tree.cgroups, scheme
+        self._intent, self._allocation, self._topology = intent, allocation, topology
+        self._reconciler, self._cgroups = reconciler, reconciler.cgroups
+        self._machine, self._scheme = machine, scheme = reconciler.machine, reconciler.scheme
+        self._quotas = quota_files(reconciler)
         self._everything = {name: self._cgroups.everything(name) for name in CPUSET_FILES}
         self._births = {}
         for qos in scheme.parents:
@@ -76,7 +65,7 @@ class PodPlacer:
             self._wanted[each.request.uid].cgroup
             for each in self.placements
             if each.request.uid in self._wanted
-            and (each.is_dedicated or not self._tree.through_systemd)
+            and (each.is_dedicated or not self._reconciler.through_systemd)
         ]
         return [self._cgroups.path(cgroup) for cgroup in cgroups]
 
@@ -113,7 +102,7 @@ class PodPlacer:
         else:
             occupied = self._decide(pods, found)
         partitioned = self._release_partitions(found, writes)
-        writer = self._tree.writer(writes, pinned, partitioned)
+        writer = self._reconciler.cpuset_writer(writes, pinned, partitioned)
         new = {uid for uid in self._wanted if uid not in self._prepared and uid not in found}
         self._prepared = set(self._wanted)
         if not spared:
@@ -132,7 +121,7 @@ class PodPlacer:
         writer.enforce(
             dict(sorted(existing.items(), key=lambda item: item[0] in dedicated)), self._births
         )
-        self._keep_quotas([found[uid].cgroup for uid in dedicated], writes)
+        self._lift_quotas([found[uid].cgroup for uid in dedicated], writes)
         self._hold_partitions(found, writes)
         return occupied
 
@@ -158,10 +147,10 @@ class PodPlacer:
             return EMPTY
         if self._checkpoint is None:  # no way to tell who asks: leave them be
             return store.load_partitions(self._machine).cpus
-        keeper = self._partition_writer()
-        keeper.release(self._wanted_partitions(found), writes)
-        self._has_partitions = bool(keeper.held.parents)
-        return keeper.held.cpus
+        writer = self._partition_writer()
+        writer.release(self._wanted_partitions(found), writes)
+        self._has_partitions = bool(writer.held.parents)
+        return writer.held.cpus
 
     def _hold_partitions(self, found: dict[str, PodPlace], writes: Writes) -> None:
         self.no_partition, self.partition_faults = {}, []
@@ -170,10 +159,10 @@ class PodPlacer:
             why = why_unsupported(self._cgroups.version)
             self.no_partition = {request.uid: why for request in running}
         elif running:
-            keeper, self._has_partitions = self._partition_writer(), True
-            keeper.hold(self._wanted_partitions(found), writes)
+            writer, self._has_partitions = self._partition_writer(), True
+            writer.hold(self._wanted_partitions(found), writes)
             for request in running:
-                if why := keeper.refusals.get(found[request.uid].cgroup, ""):
+                if why := writer.refusals.get(found[request.uid].cgroup, ""):
                     self.no_partition[request.uid] = why
                     self.partition_faults.append(f"{request.name} has no CPU partition: {why}")
 
@@ -279,23 +268,13 @@ class PodPlacer:
         except OSError as error:
             self.unsaved = f"the checkpoint cannot be saved: {describe(error)}"
 
-    def _keep_quotas(self, dedicated: Sequence[str], writes: Writes) -> None:
+    def _lift_quotas(self, dedicated: Sequence[str], writes: Writes) -> None:
         """A pod with CPUs of its own needs no quota. One that loses them gets its quota back."""
-        if self._checkpoint is None:
-            return
-        cgroups, lifted = self._cgroups, store.load_quotas(self._machine)
-        exempt = [cgroup for pod in dedicated for cgroup in (pod, *cgroups.containers(pod))]
-        limited = {cgroup: quota for cgroup in exempt for quota in [cgroups.quota(cgroup)] if quota}
-        for cgroup, quota in lifted.items():
-            if cgroup not in exempt and cgroups.exists(cgroup):
-                self._tree.set_quota(cgroup, quota, writes)
-        kept = {
-            cgroup: quota
-            for cgroup, quota in lifted.items()
-            # One that failed to come back is tried again.
-            if cgroup in exempt or (cgroups.exists(cgroup) and not cgroups.quota(cgroup))
-        }
-        if {**kept, **limited} != lifted:
-            store.save_quotas(self._machine, {**kept, **limited})
-        for cgroup in limited:
-            self._tree.set_quota(cgroup, None, writes)
+        if self._checkpoint is not None:
+            cgroups = (each for pod in dedicated for each in (pod, *self._cgroups.containers(pod)))
+            self._quotas.lasting = {CgroupKey(each, "", layout.QUOTA): None for each in cgroups}
+            self._reconciler.hold(self._quotas, self._quotas.lasting, writes)
+
+
+def quota_files(reconciler: Reconciler) -> LimitFiles:
+    return LimitFiles(reconciler, layout.ORIGINAL_QUOTAS, [CPU_QUOTA])

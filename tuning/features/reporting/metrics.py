@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuning.features.pods.capacity import pool_requests
-from tuning.features.reporting.report import AgentStatus
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.sections.qos import DEDICATED
 
 

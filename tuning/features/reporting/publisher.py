@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tuning.features.reporting.report import Event, NodeReport
+from tuning.features.reporting.node_api import NodeApi
+from tuning.features.reporting.report import NodeReport
 from tuning.features.reporting.topology_api import TopologyPublisher, withdraw_topology
-from tuning.host.kube.api import KubeApi, RefusedError
+from tuning.host.kube.api import RefusedError
 from tuning.model.errors import HostError
+from tuning.model.kube.agent_status import Event
 
 log = logging.getLogger("nodetune")
 
@@ -54,7 +56,7 @@ class EventLimiter:
 
 
 class Publisher:
-    def __init__(self, connect: Callable[[], KubeApi]) -> None:
+    def __init__(self, connect: Callable[[], NodeApi]) -> None:
         self._connect, self._limiter = connect, EventLimiter()
         self._wanted: tuple[NodeReport, Sequence[Event]] | None = None
         self._changed = threading.Event()

@@ -3,67 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
-from tuning.features.pods.capacity import oversold
+from tuning.features.pods.capacity import held_batch, held_isolated_cpus, oversold
 from tuning.model import codec
 from tuning.model.intent import ISOLATED
-from tuning.model.kube.node_status import Figure, NodeStatus
-from tuning.model.kube.placement import Placement
-from tuning.model.kube.pod import Pod
-from tuning.model.ledger import Desired
-from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
-from tuning.model.sections.blkio import IoProblem
-from tuning.model.sections.colocation import BATCH_RESOURCES
-from tuning.model.sections.qos import ISOLATED_RESOURCE
+from tuning.model.kube.agent_status import AgentStatus, Event
+from tuning.model.kube.node_status import NodeStatus
+from tuning.model.reservation import RESERVATION_ANNOTATION
 
 CONDITION = "NodeTuned"
 IO_REFUSED = "BlockIoRefused"
 PROFILE_LABEL, HASH_LABEL = "nodetune.io/profile", "nodetune.io/profile-hash"
-
-
-@dataclass(frozen=True)
-class Event:
-    reason: str
-    message: str
-    namespace: Optional[str] = None  # None: about the Node
-    name: str = ""
-    uid: str = ""
-    evicts: bool = False  # the pod is evicted first, and hears of it only if that works
-
-
-@dataclass(frozen=True)
-class Reclaiming:
-    offers: dict[str, int] = field(default_factory=dict)  # by resource name
-    withheld: str = ""  # why the offers are zero, if so
-    figures: tuple[Figure, ...] = ()
-    sampled_at: str = ""
-    lent: int = 0
-    evictions: tuple[Event, ...] = ()
-
-
-@dataclass(frozen=True)
-class AgentStatus:
-    """How a node stands after a round."""
-
-    desired: Desired  # with the allocation that is in force
-    placements: Sequence[Placement] = ()
-    pods: Optional[Sequence[Pod]] = None
-    faults: Sequence[str] = ()  # drift that the agent cannot repair
-    paused: bool = False
-    api_is_up: bool = False
-    repairs: int = 0
-    reservation: Reservation = field(default_factory=Reservation)
-    reservation_problem: str = ""
-    reclaiming: Reclaiming = Reclaiming()
-    io_problems: Sequence[IoProblem] = ()
-    no_partition: dict[str, str] = field(default_factory=dict)  # why, by UID, for pods that ask
-
-    @property
-    def unplaced(self) -> list[Placement]:
-        return [each for each in self.placements if each.problem]
 
 
 @dataclass(frozen=True)
@@ -78,14 +30,6 @@ class NodeReport:
     status: Optional[NodeStatus] = None
     offers: dict[str, int] = field(default_factory=dict)
     held: dict[str, int] = field(default_factory=dict)  # of each batch resource, by running pods
-
-
-def held_isolated_cpus(pods: Sequence[Pod]) -> int:
-    return sum(pod.resources.get(ISOLATED_RESOURCE, 0) for pod in pods)
-
-
-def held_batch(pods: Sequence[Pod]) -> dict[str, int]:
-    return {name: sum(pod.resources.get(name, 0) for pod in pods) for name in BATCH_RESOURCES}
 
 
 def node_report(status: AgentStatus) -> NodeReport:

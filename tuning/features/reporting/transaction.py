@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 
+from tuning.features.reporting.node_api import NodeApi
 from tuning.features.reporting.report import CONDITION, NodeReport
 from tuning.features.reporting.topology_api import withdraw_topology
 from tuning.host import store
-from tuning.host.kube.api import KubeApi
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine
 from tuning.model import layout
@@ -17,7 +17,7 @@ from tuning.model.sections.qos import ISOLATED_RESOURCE
 from tuning.model.snapshot import Kubelet
 
 
-def withdraw(
+def after_commit(
     machine: Machine, before: Desired, after: Desired, kubelet: Kubelet
 ) -> tuple[str, ...]:
     """Returns a warning for what could not be taken back."""
@@ -31,7 +31,7 @@ def withdraw(
             machine.delete_if_empty(layout.STATE_DIR)
     if after.intent is None and kubelet.joined:
         try:
-            api = KubeApi(machine, *find_credentials(machine))
+            api = NodeApi(machine, *find_credentials(machine))
             api.publish(NodeReport())
             withdraw_topology(api)
         except HostError as error:

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from tuning.engine.bookkeeping import next_ledger
 from tuning.features.kernel.boot_arguments import wanted_arguments
-from tuning.features.kernel.huge_pages import changed_counts, with_counts
+from tuning.features.kernel.huge_pages import changed_counts
 from tuning.fleet.job import Job
 from tuning.fleet.offline.examine import Examiner
 from tuning.model.intent import Intent
@@ -17,6 +17,7 @@ from tuning.model.kube.kubelet_config import configured, own_fields
 from tuning.model.sections.kernel import KernelFacts
 from tuning.model.setting import UNKNOWN, Kind
 from tuning.model.snapshot import Snapshot
+from tuning.model.topology import with_counts
 from tuning.profile.loader import Profile
 
 # The profile's key for each of an intent's fields that has another name.

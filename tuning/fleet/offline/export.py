@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuning.fleet.job import Job
 from tuning.fleet.packaging.program import node_program
-from tuning.host.drivers import drivers_for
+from tuning.host.drivers import file_drivers
 from tuning.host.machine import Machine
 from tuning.model import codec, layout
 from tuning.model.setting import Kind, Target
@@ -24,7 +24,7 @@ def write_files(job: Job, folder: Path) -> list[str]:
     assert job.plan and job.snapshot, "only a planned job has files"
     folder.mkdir(parents=True, exist_ok=True)
     machine = Machine(folder)
-    drivers = drivers_for(machine, job.snapshot.kubelet.unit, [node_program()])
+    drivers = file_drivers(machine, [node_program()])
     settings = [
         each
         for each in job.plan.desired.settings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tuning.host import systemd
@@ -13,7 +13,7 @@ from tuning.host.machine import Machine, describe
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import IdSet, format_list, parse_list, union
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.pod_scheme import PodScheme
 
 Sets = dict[str, str]  # a list for each of layout.CPUS and layout.MEMS
 
@@ -215,3 +215,20 @@ class TreeWriter:
                             f"{cgroups.path(cgroup)}/cpuset.memory_migrate", "1"
                         )
                     cgroups.configure(cgroup, name, wanted[cgroup])
+
+
+def release_units(machine: Machine, unit_cgroups: Sequence[str], attribute: str) -> None:
+    """With our drop-in gone, systemd cannot empty a cgroup in use; the old CPUs would stay."""
+    cgroups = Cgroups(machine)
+    units = {
+        posixpath.basename(each): each
+        for each in unit_cgroups
+        if cgroups.configured(each, attribute)
+    }
+    for unit, shown in systemd.show(machine, list(units), [attribute]).items():
+        if not shown[attribute]:
+            try:
+                cgroups.configure(units[unit], attribute, cgroups.everything(attribute))
+            except OSError:  # systemd may drop the controller, or the pod end, at the same moment
+                if cgroups.configured(units[unit], attribute):
+                    raise

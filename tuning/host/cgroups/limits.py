@@ -1,91 +1,65 @@
-"""Holding reclaimed pods' CPU weight, quota and memory limit, and putting back what was there."""
+"""Pods' limits and CPU weights: files with one number, which systemd writes too."""
 
 from __future__ import annotations
 
 import math
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from tuning.features.colocation.sampler import working_set
-from tuning.features.colocation.suppress import is_limit
-from tuning.host import store, systemd
-from tuning.host.cgroups.cpusets import Writes
-from tuning.host.cgroups.tree import Cgroups
-from tuning.host.machine import Machine
+from tuning.host import systemd
+from tuning.host.cgroups.originals import Values
+from tuning.host.cgroups.reconciler import Reconciler, ValueFiles
 from tuning.model import layout
+from tuning.model.errors import HostError
+from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupFile, CgroupKey, is_limit
 
-Limits = Mapping[str, Mapping[str, int]]  # by cgroup, then by name
-_V1_PROPERTIES = {layout.CPU_WEIGHT: "CPUShares", layout.MEMORY_MAX: "MemoryLimit"}
 
+class LimitFiles(ValueFiles):
+    """`lasting` holds what systemd is told, or its next reload would undo the write."""
 
-class PodLimits:
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._cgroups = machine, Cgroups(machine)
-        self._told: dict[tuple[str, str], int | None] = {}
-        self._unborn: list[str] = []
+    def __init__(self, reconciler: Reconciler, record: str, files: Iterable[CgroupFile]) -> None:
+        self.record, self._files = record, {each.name: each for each in files}
+        self._machine, self._cgroups = reconciler.machine, reconciler.cgroups
+        self._told: dict[CgroupKey, int | None] = {}
+        self.lasting: Mapping[CgroupKey, int | None] = {}
 
-    def folders_to_watch(self, parents: Iterable[str]) -> list[str]:
-        """So that limits are set between a pod's sandbox and its first container."""
-        cgroups = [*parents, *self._unborn] if self._unborn else []
-        return [self._cgroups.path(cgroup) for cgroup in cgroups]
+    def exists(self, key: CgroupKey) -> bool:
+        file = self._files.get(key.name)
+        return file is not None and self._cgroups.exists(key.cgroup, file.controller)
 
-    def hold(self, wanted: Limits, lasting: Limits) -> Writes:
-        """systemd learns only of the `lasting` ones. A share of a quota changes too often."""
-        cgroups, writes = self._cgroups, Writes(self._cgroups)
-        # Until a sandbox is in it, kubelet may still be setting the cgroup up.
-        self._unborn = [cgroup for cgroup in wanted if not cgroups.children(cgroup)]
-        wanted = {cgroup: wanted[cgroup] for cgroup in wanted.keys() - self._unborn}
-        recorded = store.load_first_limits(self._machine)
-        first = {
-            key: value
-            for key, value in recorded.items()
-            if key[0] in wanted or cgroups.exists(key[0], "cpu")
-        }
-        found = {
-            (each, name): cgroups.limit(each, name) for each in wanted for name in wanted[each]
-        }
-        strays = [
-            (cgroup, name)
-            for (cgroup, name), value in found.items()
-            if not is_limit(name, wanted[cgroup][name], value) and cgroups.exists(cgroup, "cpu")
-        ]
+    def read(self, keys: Collection[CgroupKey]) -> dict[CgroupKey, int]:
+        self._told = {key: value for key, value in self._told.items() if key in keys}
+        known = (key for key in keys if key.name in self._files)
+        found = ((key, self._cgroups.limit(key.cgroup, self._files[key.name])) for key in known)
+        return {key: value for key, value in found if value is not None}
+
+    def holds(self, key: CgroupKey, wanted: int | None, found: int | None) -> bool:
+        return is_limit(key.name, wanted, found)
+
+    def original(self, key: CgroupKey, found: int | None) -> Values:
         # Every cgroup has a weight; with none to read, there is none to put back.
-        known = [key for key in strays if found[key] is not None or key[1] != layout.CPU_WEIGHT]
-        first = {**{key: found[key] for key in known}, **first}
-        if first != recorded:
-            store.save_first_limits(self._machine, first)
-        for cgroup, name in strays:
-            if name == layout.MEMORY_MAX and self._would_kill(cgroup, wanted[cgroup][name]):
-                writes.failures.append(f"{cgroup} uses more memory than its limit already")
-                continue
-            with writes.to(cgroup):
-                if name in lasting.get(cgroup, {}):
-                    self._tell_systemd(cgroup, name, lasting[cgroup][name])
-                cgroups.set_limit(cgroup, name, wanted[cgroup][name])
-        left = {
-            key: value for key, value in first.items() if key in found or key[0] in self._unborn
-        }
-        for key in first.keys() - left.keys():
-            left[key] = first[key]  # to be tried again, unless this works
-            with writes.to(key[0]):
-                self._tell_systemd(*key, first[key])
-                cgroups.set_limit(*key, first[key])
-                del left[key]
-        if left != first:
-            store.save_first_limits(self._machine, left)
-        self._told = {key: value for key, value in self._told.items() if key in found}
-        return writes
+        return {} if found is None and key.name == layout.CPU_WEIGHT else {key: found}
 
-    def _would_kill(self, cgroup: str, memory_limit: int) -> bool:
-        return working_set(self._machine, self._cgroups, cgroup) > memory_limit
+    def write(self, key: CgroupKey, value: int | None) -> None:
+        file = self._files[key.name]
+        if file.kills and value is not None and self._cgroups.working_set(key.cgroup) > value:
+            raise HostError(f"{key.cgroup} uses more memory than its limit already")
+        # A limit that is back where none is wanted came through systemd.
+        if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):
+            self._tell_systemd(key, self.lasting[key])
+        self._cgroups.set_limit(key.cgroup, file, value)
 
-    def _tell_systemd(self, cgroup: str, name: str, value: int | None) -> None:
-        """Or its next reload would undo the write."""
-        if not layout.is_unit(cgroup) or self._told.get((cgroup, name), -1) == value:
-            return
-        text = "infinity" if value is None else str(value)
-        if name == layout.QUOTA:
+    def restore(self, key: CgroupKey, original: int | None, found: int | None) -> bool:
+        self._tell_systemd(key, original)
+        self._cgroups.set_limit(key.cgroup, self._files[key.name], original)
+        return False
+
+    def _tell_systemd(self, key: CgroupKey, value: int | None) -> None:
+        file, text = self._files[key.name], "infinity" if value is None else str(value)
+        if file == CPU_QUOTA:
             text = "" if value is None else f"{math.ceil(value / 10)}%"
-        key = _V1_PROPERTIES.get(name, name) if self._cgroups.version == 1 else name
-        systemd.set_properties(self._machine, posixpath.basename(cgroup), {key: text}, lasting=True)
-        self._told[cgroup, name] = value
+        if layout.is_unit(key.cgroup):
+            name = (self._cgroups.version == 1 and file.v1_name) or file.name
+            unit = posixpath.basename(key.cgroup)
+            systemd.set_properties(self._machine, unit, {name: text}, lasting=True)
+            self._told[key] = value

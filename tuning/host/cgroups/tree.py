@@ -9,21 +9,16 @@ from tuning.host import store
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list, parse_list
-from tuning.model.kube.partition import MEMBER
-from tuning.model.kube.pod_scheme import PodScheme
+from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupFile
+from tuning.model.kube.placement import MEMBER
+from tuning.model.pod_scheme import CONTAINER, PodScheme
 
 ROOT = "/sys/fs/cgroup"
 CPUSET_FILES = {layout.CPUS: "cpuset.cpus", layout.MEMS: "cpuset.mems"}
 EXCLUSIVE, PARTITION = "cpuset.cpus.exclusive", "cpuset.cpus.partition"
 _V1_EFFECTIVE = {layout.CPUS: "cpuset.effective_cpus", layout.MEMS: "cpuset.effective_mems"}
 _V1_CONTROLLERS = {"cpuset": "cpuset", "cpu": "cpu", "io": "blkio", "memory": "memory"}
-_LIMIT_FILES = {  # the controller, then the file in v1 and in v2
-    layout.CPU_WEIGHT: ("cpu", "cpu.shares", "cpu.weight"),
-    layout.MEMORY_MAX: ("memory", "memory.limit_in_bytes", "memory.max"),
-}
 _V1_UNLIMITED = 1 << 62
-# containerd, CRI-O (its monitor too) and Docker, under either driver.
-_CONTAINER = re.compile(r"(?:[a-z-]+-)?[0-9a-f]{32,}|.+\.scope")
 
 
 class PodPlace(NamedTuple):
@@ -94,7 +89,7 @@ class Cgroups:
         return found
 
     def containers(self, pod: str) -> list[str]:
-        return [child for child in self.children(pod) if _CONTAINER.fullmatch(child, len(pod) + 1)]
+        return [child for child in self.children(pod) if CONTAINER.fullmatch(child, len(pod) + 1)]
 
     def configured(self, cgroup: str, attribute: str) -> str:
         return self._machine.value(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}")
@@ -153,39 +148,33 @@ class Cgroups:
             )
         return value if value[:1].isdigit() else None
 
-    def set_quota(self, cgroup: str, quota: str | None) -> None:
-        home = self.path(cgroup, "cpu")
-        if self.version == 2:
-            self._machine.write_kernel(f"{home}/cpu.max", quota or "max")
-        else:
-            self._machine.write_kernel(
-                f"{home}/cpu.cfs_quota_us", quota.split()[0] if quota else "-1"
-            )
-
-    def limit(self, cgroup: str, name: str) -> int | None:
-        """A weight, a quota in millicores, or bytes. None for no limit."""
-        if name == layout.QUOTA:
+    def limit(self, cgroup: str, file: CgroupFile) -> int | None:
+        """None for no limit."""
+        if file == CPU_QUOTA:
             quota, _, period = (self.quota(cgroup) or "").partition(" ")
             return round(int(quota) * 1000 / int(period)) if period else None
-        text = self._machine.line(self._limit_file(cgroup, name))
+        text = self._machine.line(self._file(cgroup, file))
         return int(text) if text.isdigit() and int(text) < _V1_UNLIMITED else None
 
-    def set_limit(self, cgroup: str, name: str, value: int | None) -> None:
-        if name == layout.QUOTA:
-            file = "cpu.max" if self.version == 2 else "cpu.cfs_period_us"
-            words = self._machine.line(f"{self.path(cgroup, 'cpu')}/{file}").split()
+    def set_limit(self, cgroup: str, file: CgroupFile, value: int | None) -> None:
+        path, is_v2 = self._file(cgroup, file), self.version == 2
+        text = str(value) if value is not None else "max" if is_v2 else "-1"
+        if file == CPU_QUOTA and value is not None:
+            words = self._machine.line(path.replace("cfs_quota", "cfs_period")).split()
             period = int(words[-1]) if words and words[-1].isdigit() else 100000
-            quota = None if value is None else f"{max(1000, value * period // 1000)} {period}"
-            self.set_quota(cgroup, quota)
-        else:
-            unlimited = "max" if self.version == 2 else "-1"
-            self._machine.write_kernel(
-                self._limit_file(cgroup, name), unlimited if value is None else str(value)
-            )
+            text = f"{max(1000, value * period // 1000)}{f' {period}' * is_v2}"
+        self._machine.write_kernel(path, text)
 
-    def _limit_file(self, cgroup: str, name: str) -> str:
-        files = _LIMIT_FILES[name]
-        return f"{self.path(cgroup, files[0])}/{files[self.version]}"
+    def _file(self, cgroup: str, file: CgroupFile) -> str:
+        return f"{self.path(cgroup, file.controller)}/{file.v2 if self.version == 2 else file.v1}"
+
+    def working_set(self, cgroup: str) -> int:
+        home, is_v1 = self.path(cgroup, "memory"), self.version == 1
+        used = self._machine.line(f"{home}/memory.{'usage_in_bytes' if is_v1 else 'current'}")
+        cache = counter(
+            self._machine.value(f"{home}/memory.stat"), f"{'total_' * is_v1}inactive_file"
+        )
+        return max(0, int(used) - (cache or 0)) if used.isdigit() else 0
 
 
 def disk_number(machine: Machine, disk: str) -> str:
@@ -196,3 +185,8 @@ def device_line(machine: Machine, path: str, disk: str) -> str | None:
     """The rest of the line for this disk, in a file keyed by MAJOR:MINOR."""
     lines = dict(line.partition(" ")[::2] for line in machine.value(path).splitlines())
     return lines.get(disk_number(machine, disk))
+
+
+def counter(text: str, name: str) -> int | None:
+    match = re.search(rf"^{name} +(\d+)", text, re.MULTILINE)
+    return int(match[1]) if match else None

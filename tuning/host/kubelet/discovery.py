@@ -15,20 +15,14 @@ from tuning.host.kubelet.unit import KubeletUnit, find_unit
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
+from tuning.model.kube.installers import INSTALLERS, installer_of
 from tuning.model.kube.kubelet_config import merge_layers
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.ledger import Ledger
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.setting import Kind
 from tuning.model.snapshot import Fields, FlagHome, Kubelet
 
 Flags = list[tuple[str, str]]
-
-_BY_MAIN_FILE = {
-    "/var/lib/kubelet/config.yaml": "kubeadm",
-    "/etc/kubernetes/kubelet-config.yaml": "kubespray",
-    "/etc/kubernetes/kubelet/config.json": "EKS",
-    "/home/kubernetes/kubelet-config.yaml": "GKE",
-}
 
 
 @dataclass(frozen=True)
@@ -57,19 +51,19 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     unit = find_unit(machine, running)
     if unit is None:
         return Discovery(_absent_kubelet(machine))
-    family, flags = _family(unit), _flags(machine, unit)
+    flags = _flags(machine, unit)
     named = dict(flags)
     main_file = named.get("config")
-    distribution = family or _BY_MAIN_FILE.get(main_file or "", "an unknown installer")
+    installer = installer_of(unit.name, main_file)
     theirs = _their_config_dir(flags, ledger)
-    config_dir = theirs or (layout.EKS_CONFIG_DIR if distribution == "EKS" else layout.CONFIG_DIR)
+    config_dir = theirs or installer.config_dir
     kubeconfig = named.get("kubeconfig")
     credentials = (kubeconfig, named.get("bootstrap-kubeconfig"))
     has_credentials = not kubeconfig or any(path and machine.exists(path) for path in credentials)
     joined = has_credentials and (not main_file or machine.exists(main_file))
     faults: list[str] = []
     kubelet = Kubelet(
-        distribution=distribution,
+        distribution=installer.name,
         unit=unit.name,
         joined=joined,
         version=_version(machine, unit),
@@ -86,7 +80,8 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
         faults=tuple(faults),
     )
     if joined and unit.main_pid:
-        started = flags if family else split_flags(processes.arguments(machine, unit.main_pid))
+        arguments = processes.arguments(machine, unit.main_pid)
+        started = flags if installer.units else split_flags(arguments)
         kubelet = replace(kubelet, running=_running(machine, kubelet, started))
     kubelet = replace(kubelet, cgroup_driver=_cgroup_driver(machine, kubelet))
     return Discovery(kubelet, kubeconfig, named.get("hostname-override"))
@@ -103,13 +98,11 @@ def find_credentials(machine: Machine) -> tuple[str, str | None]:
     return named["kubeconfig"], named.get("hostname-override")
 
 
-def _family(unit: KubeletUnit) -> str | None:
-    return next((name for name in ("k3s", "rke2") if unit.name.startswith(name)), None)
-
-
 def _flags(machine: Machine, unit: KubeletUnit) -> Flags:
-    family = _family(unit)
-    return _rancher_flags(machine, unit, family) if family else split_flags(unit.arguments())
+    installer = installer_of(unit.name)
+    if installer.units:
+        return _rancher_flags(machine, unit, installer.name)
+    return split_flags(unit.arguments())
 
 
 def _their_config_dir(flags: Flags, ledger: Ledger) -> str | None:
@@ -157,7 +150,7 @@ def _rancher_flags(machine: Machine, unit: KubeletUnit, family: str) -> Flags:
 
 def _version(machine: Machine, unit: KubeletUnit) -> str | None:
     binary = unit.command[0] if unit.command else ""
-    if binary.rpartition("/")[2] not in ("kubelet", "k3s", "rke2"):
+    if binary.rpartition("/")[2] not in ("kubelet", *(e.name for e in INSTALLERS if e.units)):
         return None  # a wrapper might ignore --version, and start a second kubelet
     with contextlib.suppress(HostError):
         match = re.search(r"v(1\.\d+\.\d+)", machine.run(binary, "--version", timeout=60))

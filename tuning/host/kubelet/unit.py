@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from tuning.host import envfile, processes, systemd
 from tuning.host.machine import Machine
+from tuning.model.kube.installers import INSTALLERS, KUBELET_UNITS
 from tuning.model.snapshot import FlagHome
 
-_USUAL_UNITS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
 _PROPERTIES = (
     "LoadState",
     "ActiveState",
@@ -20,7 +20,6 @@ _PROPERTIES = (
     "Environment",
     "EnvironmentFiles",
 )
-_FLAG_VARIABLES = ("KUBELET_EXTRA_ARGS", "KUBELET_ARGS", "NODEADM_KUBELET_ARGS")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,8 @@ class KubeletUnit:
 
     def flag_home(self) -> FlagHome | None:
         used = [word[1:] for word in self.command if re.fullmatch(r"\$\w+", word)]
-        for variable in [name for name in _FLAG_VARIABLES if name in used] or used[::-1]:
+        usual = [each.flag_variable for each in INSTALLERS if each.flag_variable in used]
+        for variable in usual or used[::-1]:
             holders = [file for file, variables in self.files.items() if variable in variables]
             # kubeadm rewrites its own flags file at each upgrade.
             files = holders or [
@@ -71,7 +71,7 @@ def _words(text: str) -> list[str]:
 def find_unit(machine: Machine, running: list[processes.Process]) -> KubeletUnit | None:
     hosts = (processes.service_of(machine, each.pid) for each in running if each.name == "kubelet")
     names = list(
-        dict.fromkeys([*(f"{name}.service" for name in _USUAL_UNITS), *filter(None, hosts)])
+        dict.fromkeys([*(f"{name}.service" for name in KUBELET_UNITS), *filter(None, hosts)])
     )
     units = systemd.show(machine, names, _PROPERTIES)
     loaded = [name for name, unit in units.items() if unit["LoadState"] == "loaded"]

@@ -10,10 +10,12 @@ from typing import Any
 
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list, parse_list
+from tuning.model.intent import Intent
 from tuning.model.ledger import Desired
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.quantity import parse_bytes, parse_millis
 from tuning.model.setting import Kind
-from tuning.model.snapshot import Fields, Kubelet
+from tuning.model.snapshot import Fields, Kubelet, Snapshot
 from tuning.model.topology import Topology
 
 API_VERSION = "kubelet.config.k8s.io/v1beta1"
@@ -186,3 +188,15 @@ def allocatable_memory(config: Fields, topology: Topology) -> int | None:
     if topology.memory_bytes is None or withheld is None:
         return None
     return topology.memory_bytes - withheld - sum(node.hugepage_bytes for node in topology.nodes)
+
+
+def cpu_policy(intent: Intent, snapshot: Snapshot, pins: Fields) -> str:
+    """A node stays on the policy it was found with, unless the profile names one."""
+    found = configured(snapshot.kubelet, {})["cpuManagerPolicy"]
+    return intent.kubelet.cpu_policy or str(pins.get("cpuManagerPolicy", found))
+
+
+def pod_scheme(kubelet: Kubelet) -> PodScheme:
+    scheme = PodScheme(configured(kubelet, {})["cgroupRoot"], kubelet.cgroup_driver)
+    layout.safe_path(f"/{scheme.root}")
+    return scheme

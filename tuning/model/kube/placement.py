@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Optional
 
-from tuning.model.idset import EMPTY, IdSet
+from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.sections.qos import DEDICATED
 
 CHECKPOINT_VERSION = 1
@@ -13,7 +13,7 @@ CHECKPOINT_VERSION = 1
 
 @dataclass(frozen=True)
 class PodRequest:
-    """A pod's class and what it asks for. It is all that placement needs, so it works while the API is away."""
+    """A pod's class and wishes: all that placement needs, so it works while the API is away."""
 
     uid: str  # as in the cgroup's name
     name: str  # NAMESPACE/NAME
@@ -76,9 +76,25 @@ class PodCgroup:
     qos: str
     own: CgroupReading
     containers: dict[str, CgroupReading] = field(default_factory=dict)
-    limits: dict[str, int] = field(default_factory=dict)  # those of layout.LIMITS that it has
+    limits: dict[str, int] = field(default_factory=dict)  # those that it has, by systemd's names
     partition: Optional[str] = None  # None where the kernel can give it none
 
     @property
     def readings(self) -> list[CgroupReading]:
         return [self.own, *self.containers.values()]
+
+
+# Readings of cpuset.cpus.partition. A refused one is "isolated invalid (REASON)".
+ISOLATING, MEMBER = "isolated", "member"
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """CPUs that the kernel keeps for one pod: what cpuset.cpus.exclusive holds, by cgroup."""
+
+    pods: dict[str, IdSet] = field(default_factory=dict)
+    parents: dict[str, IdSet] = field(default_factory=dict)
+
+    @property
+    def cpus(self) -> IdSet:
+        return union(self.pods.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple, Optional
+from typing import Optional
 
 from tuning.model.quantity import exact_bytes, parse_quantity
 
@@ -66,12 +66,6 @@ class Location:
     disks: tuple[str, ...] = ()  # physical: weights count here
     devices: tuple[str, ...] = ()  # the volume itself, or else its disks: limits go here
     fault: str = ""  # why it is on no block device. With no devices and no fault, it is yet to come
-
-
-class Knob(NamedTuple):
-    cgroup: str
-    device: str
-    name: str  # a limit, or the control whose weight it is
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tuning.features.cpu.settings import pod_scheme
 from tuning.features.kernel import knobs
 from tuning.features.kubelet.rules import STRICT, why_unusable
 from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list
 from tuning.model.kube import kubelet_config as config_of
+from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.sections.kernel import key_of
 from tuning.model.snapshot import Fields, Snapshot
 from tuning.profile.importers import kubelet_fields

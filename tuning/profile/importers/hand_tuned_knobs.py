@@ -8,7 +8,7 @@ from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, parse_list
 from tuning.model.quantity import exact_bytes
 from tuning.model.sections.kernel import ALL, QUIET
-from tuning.model.setting import Target
+from tuning.model.setting import MISSING, Target
 from tuning.model.snapshot import Snapshot
 from tuning.profile.importers.command_line import put_huge_pages
 from tuning.profile.importers.draft import Draft
@@ -52,7 +52,7 @@ def carry_knobs(draft: Draft, snapshot: Snapshot, quiet: IdSet) -> None:
 
 def _found(snapshot: Snapshot, target: Target) -> Field:
     value = snapshot.values.get(str(target))
-    return Field.lone(str(target), None if value == knobs.MISSING else value)
+    return Field.lone(str(target), None if value == MISSING else value)
 
 
 def spared_cpus(snapshot: Snapshot, target: Target) -> IdSet:

@@ -1,11 +1,30 @@
-"""How kubelet names pods' cgroups, under either cgroup driver."""
+"""How kubelet and the runtimes name pods' and containers' cgroups, under either driver."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _POD = re.compile(r"(?:.*-)?pod([0-9A-Za-z_]+)\.slice|pod([0-9A-Za-z-]+)")
+
+
+class Runtime(NamedTuple):
+    """Patterns for the cgroups that it makes in a pod's."""
+
+    name: str
+    container: str
+    monitor: str = ""  # it runs beside a container, and kubelet does not place it
+
+
+_ID = "[0-9a-f]{32,}"
+RUNTIMES = (
+    Runtime("containerd", rf"cri-containerd-.+\.scope|{_ID}"),
+    Runtime("CRI-O", rf"crio-{_ID}(\.scope)?", r"crio-conmon-.+"),
+    Runtime("any other", rf"[a-z-]+-{_ID}|.+\.scope"),
+)
+MONITOR = re.compile("|".join(each.monitor for each in RUNTIMES if each.monitor))
+CONTAINER = re.compile("|".join([*(each.container for each in RUNTIMES), MONITOR.pattern]))
 
 
 def is_pod_group(name: str) -> bool:

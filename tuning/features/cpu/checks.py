@@ -1,0 +1,81 @@
+"""The allocation's own invariants, and the Node's reservation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tuning.features.cpu.reservation import for_kubelet, in_force
+from tuning.model.allocation import Allocation
+from tuning.model.idset import EMPTY, format_list, union
+from tuning.model.intent import ISOLATED, SHARED
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.quantity import exact_bytes
+from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
+from tuning.model.setting import APPLY, Change, Check, Status, Target
+from tuning.model.snapshot import Snapshot
+from tuning.model.topology import Topology
+
+
+def checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    if desired.allocation:
+        yield from _invariants(desired.allocation, snapshot.topology, live)
+        yield from _reservation(desired, snapshot, live)
+
+
+def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Iterator[Check]:
+    sets = allocation.cpus.values()
+    covered = union(sets)
+    sound = (
+        covered == topology.online
+        and sum(map(len, sets)) == len(covered)
+        and bool(allocation.cpus[SHARED])
+    )
+    yield Check(
+        "each online CPU is in one set",
+        Status.OK if sound else Status.DRIFT,
+        format_list(topology.online),
+        format_list(covered),
+        "" if sound else APPLY,
+    )
+    isolated = allocation.cpus[ISOLATED]
+    if isolated:
+        assigned = live.checkpoint.assignments
+        intruders = [
+            name
+            for each in live.affinities
+            if each.cpus & isolated and not each.cpus <= assigned.get(each.pod_uid, EMPTY)
+            for name in each.examples
+        ]
+        yield Check(
+            "tasks on isolated CPUs",
+            Status.DRIFT if intruders else Status.OK,
+            "none",
+            ", ".join(intruders) or "none",
+            "Start them in a systemd slice, and run `nodetune apply`." if intruders else "",
+            decisive=False,
+        )
+
+
+def _reservation(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
+    def shown(reservation: Reservation) -> str:
+        memory = reservation.memory_bytes
+        parts = [format_list(reservation.cpus), exact_bytes(memory) if memory else ""]
+        return " and ".join(filter(None, parts)) or "nothing"
+
+    _, asked = in_force(desired, snapshot.reservation, snapshot.topology)
+    wanted, found = shown(for_kubelet(asked)), shown(desired.reservation)
+    name = f"Node {RESERVATION_ANNOTATION}"
+    if live.reservation_problem:
+        advice = f"Correct it: {live.reservation_problem}. The last good value stays."
+        yield Check(name, Status.DRIFT, "a valid value", "refused", advice, decisive=False)
+    elif asked.cpus_only and asked.cpu_millis and not asked.cpus:
+        advice = "The agent places no pod here. Use `applyPolicy: Default`."
+        yield Check(name, Status.NOT_ENFORCED, "no pod on its CPUs", None, advice, decisive=False)
+    elif wanted != found:
+        advice = f"The scheduler does not count it yet. {APPLY} It restarts kubelet."
+        yield Check(name, Status.PENDING, wanted, found, advice, decisive=False)
+    elif asked != Reservation():
+        yield Check(name, Status.OK, wanted, found, decisive=False)

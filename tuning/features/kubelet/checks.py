@@ -1,0 +1,42 @@
+"""What the running kubelet started with, and whether it is well."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tuning.model.kube import kubelet_config as config_of
+from tuning.model.ledger import Desired
+from tuning.model.live import Live
+from tuning.model.setting import Change, Check, Kind, Setting, Status, Target
+from tuning.model.snapshot import Kubelet, Snapshot
+
+
+def checks(
+    desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    for setting in desired.settings:
+        if setting.target.kind is Kind.KUBELET and setting.target not in changes:
+            yield _field_check(setting, snapshot.kubelet)
+    if snapshot.kubelet.joined:
+        yield _kubelet_health(snapshot, live)
+
+
+def _field_check(setting: Setting, kubelet: Kubelet) -> Check:
+    """No change is due, so a running kubelet has what its files give. A flag may still beat us."""
+    name, ours = setting.target.attribute, config_of.own_fields(Desired(settings=(setting,)))
+    found = kubelet.running or config_of.configured(kubelet, ours)
+    wanted = config_of.merge_layers(found, {"": ours}, {})
+    status = Status.OK if wanted[name] == found[name] else Status.DRIFT
+    advice = "" if status is Status.OK else "A flag or a later drop-in overrides it."
+    shown = config_of.shown
+    return Check(str(setting.target), status, shown(wanted[name]), shown(found[name]), advice)
+
+
+def _kubelet_health(snapshot: Snapshot, live: Live) -> Check:
+    unit = snapshot.kubelet.unit
+    if live.kubelet_healthy:
+        return Check(unit, Status.OK, "healthy", "healthy", decisive=False)
+    found = "unhealthy" if snapshot.kubelet.running else "not running"
+    return Check(
+        unit, Status.UNKNOWN, "healthy", found, f"See `journalctl -u {unit}`.", decisive=False
+    )

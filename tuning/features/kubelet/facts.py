@@ -1,0 +1,29 @@
+"""Reading kubelet's state files and its health."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tuning.features.contract import Probe
+from tuning.features.kubelet.state import parse_cpu_state, parse_memory_state
+from tuning.host.kubelet import health
+from tuning.model import layout
+from tuning.model.kube.kubelet_config import minor_version
+from tuning.model.setting import Kind, Target
+
+
+def read(probe: Probe) -> None:
+    kubelet = probe.snapshot.kubelet
+    cpu, memory = (
+        probe.machine.read(f"{kubelet.root_dir}/{name}")
+        for name in (layout.CPU_STATE, layout.MEMORY_STATE)
+    )
+    probe.live = replace(
+        probe.live,
+        cpu_state=None if cpu is None else parse_cpu_state(cpu, minor_version(kubelet)),
+        memory_state=None if memory is None else parse_memory_state(memory),
+        kubelet_healthy=kubelet.running is not None and health.answers(kubelet.running),
+    )
+    probe.targets.append(Target(Kind.FILE, f"{kubelet.config_dir}/{layout.KUBELET_DROP_IN}"))
+    if kubelet.flag_home:
+        probe.targets.append(Target(Kind.FLAG, kubelet.flag_home.file, kubelet.flag_home.variable))

@@ -1,0 +1,75 @@
+"""The agent's writes to the API: its Node, events and evictions."""
+
+from __future__ import annotations
+
+import json
+import time
+from urllib.parse import quote
+
+from tuning.features.pods.capacity import held_batch
+from tuning.features.reporting.node_patch import patches, withholding_patch
+from tuning.features.reporting.report import NodeReport
+from tuning.host.kube.api import KubeApi
+from tuning.model.kube.agent_status import Event
+
+_WITHHOLDING_LOOKS = 3
+
+
+class NodeApi(KubeApi):
+    def publish(self, report: NodeReport) -> None:
+        """Patch only what differs."""
+        path = self._node_path
+        with self._call("GET", path) as response:
+            node_patch, status_patch = patches(report, json.load(response), _now())
+        for target, patch in ((path, node_patch), (f"{path}/status", status_patch)):
+            if patch:
+                with self._call("PATCH", target, patch):
+                    pass
+
+    def withhold(self, why: str) -> None:
+        """Offer no new batch capacity. A second look catches a pod that came in between."""
+        for _ in range(_WITHHOLDING_LOOKS):
+            held = held_batch(list(self.list_pods()[0].values()))
+            with self._call("GET", self._node_path) as response:
+                patch = withholding_patch(json.load(response), held, why)
+            if not patch:
+                return
+            self.request("PATCH", f"{self._node_path}/status", patch)
+
+    def evict(self, event: Event) -> None:
+        """A disruption budget may refuse. The UID keeps a successor of the same name safe."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": event.namespace, "name": event.name},
+            "deleteOptions": {"preconditions": {"uid": event.uid}},
+        }
+        pod = f"namespaces/{quote(event.namespace or '')}/pods/{quote(event.name)}"
+        self.request("POST", f"{pod}/eviction", body)
+
+    def warn(self, event: Event) -> None:
+        about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}
+        if event.namespace:
+            about = {
+                "kind": "Pod",
+                "namespace": event.namespace,
+                "name": event.name,
+                "uid": event.uid,
+            }
+        body = {
+            "metadata": {"generateName": f"{about['name'][:200]}-"},
+            "involvedObject": {"apiVersion": "v1", **about},
+            "type": "Warning",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": "nodetune", "host": self.node_name},
+            "firstTimestamp": _now(),
+            "lastTimestamp": _now(),
+            "count": 1,
+        }
+        with self._call("POST", f"namespaces/{quote(event.namespace or 'default')}/events", body):
+            pass
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -199,7 +199,9 @@ def test_the_checkpoint_and_the_reservation_last_over_a_reboot(thaw):
 
 
 def test_the_last_good_reservation_stands_in_for_a_bad_one(thaw):
-    node = thaw("tuned")
+    """On a node whose ledger has none, or that could stand in for the file."""
+    node, path = thaw("paused"), f"{STATE}/reservation.json"
+    node.put(path, nodes.entries_of("tuned")[path])
     node.node_object["metadata"]["annotations"]["node.koordinator.sh/reservation"] = "{oops"
     kept = node.look()[0].reservation
     assert (kept.cpu_millis, kept.memory_bytes, format_list(kept.cpus)) == (1000, 256 << 20, "1")

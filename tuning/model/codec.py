@@ -24,14 +24,17 @@ class _Field(NamedTuple):
     key: str
     default: Any
     is_always_written: bool
+    is_float: bool
 
 
 def encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return {
-            each.key: encode(getattr(value, each.name))
+            # 5 and 5.0 are equal, so they must give the same text and the same hash.
+            each.key: float(item) if each.is_float and type(item) is int else encode(item)
             for each in _fields(cast(Any, type(value)))
-            if each.is_always_written or getattr(value, each.name) != each.default
+            for item in [getattr(value, each.name)]
+            if each.is_always_written or item != each.default
         }
     if isinstance(value, enum.Enum):
         return value.value
@@ -69,6 +72,7 @@ def _fields(kind: Any) -> tuple[_Field, ...]:
             (keys or {}).get(each.name, each.name),
             each.default if each.default_factory is dataclasses.MISSING else each.default_factory(),
             keys is None or each.name in keys,
+            each.type in ("float", "Optional[float]"),
         )
         for each in dataclasses.fields(kind)
     )
@@ -116,7 +120,7 @@ def _decode_record(kind: Any, data: dict[str, Any], path: str, strict: bool) -> 
         raise formats.NewerFormatError(cause)
     if newest and version < 1:
         raise ValueError(f"{path}.version cannot be {version}")
-    for name, key, default, _ in fields:
+    for name, key, default, *_ in fields:
         if key in data:
             values[name] = _decode(_hints(kind)[name], data[key], f"{path}.{key}", strict)
             formats.require_valid(f"{record}.{name}", data[key], f"{path}.{key}")

@@ -10,7 +10,7 @@ from tuning.features.colocation import reclaim, suppress
 from tuning.features.cpu.allocate import allocate
 from tuning.features.cpu.reservation import parse_reservation, resolve, with_reserved
 from tuning.features.pods.classify import classify
-from tuning.features.pods.place import place
+from tuning.features.pods.place import place, reclaimed_cpus
 from tuning.model import layout
 from tuning.model.idset import EMPTY
 from tuning.model.idset import parse_list as ids
@@ -125,7 +125,7 @@ def test_their_own_pool_is_their_minimum():
 @given(st.lists(st.integers(-5000, 40000), max_size=12), st.booleans())
 def test_a_loan_shrinks_at_once_grows_slowly_and_is_only_ever_shared(budgets, has_pool):
     allocation = OWN if has_pool else allocate(replace(INTENT, pools={}), TOPOLOGY)
-    own, lendable = suppress.reclaimed_cpus(Suppression(), allocation, TOPOLOGY)
+    own, lendable = reclaimed_cpus(Suppression(), allocation, TOPOLOGY)
     assert own and own | lendable == allocation.cpus["shared"] | allocation.cpus["reclaimed"]
     loan = EMPTY
     for budget in budgets:

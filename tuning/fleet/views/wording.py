@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tuning.features.blkio.settings import IOCOST_ON
-from tuning.features.pods.place import birth_pool
 from tuning.fleet.job import Job
 from tuning.fleet.views.alike import grouped
 from tuning.model import layout
+from tuning.model.allocation import birth_pool
 from tuning.model.intent import RECLAIMED
-from tuning.model.kube.pod_scheme import PodScheme
 from tuning.model.ledger import Desired
+from tuning.model.pod_scheme import PodScheme
 from tuning.model.setting import Change, Impact, Kind, Target
 
 # From the mildest to the worst.

@@ -1,5 +1,5 @@
 """pyinfra inventory/hosts.py deploy.py [--dry]"""
 
-from tuning.fleet.deploy import tune
+from tuning import tune
 
 tune()

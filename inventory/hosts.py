@@ -2,6 +2,6 @@
 
 from pathlib import Path
 
-from tuning.fleet.transport.ssh import pyinfra_groups
+from tuning import pyinfra_groups
 
 globals().update(pyinfra_groups(Path(__file__).with_name("hosts.yaml")))

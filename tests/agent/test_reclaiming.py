@@ -156,6 +156,8 @@ def test_a_paused_agent_offers_nothing(node, scene):
 @pytest.mark.parametrize("goal", [PLAIN, "remove"])
 def test_batch_limits_are_set_verified_repaired_and_taken_back(node, scene, goal):
     node.apply(LENDING)
+    assert scene.limits() == ["157", "400000", str(GIB)]
+    node.put(f"{CGROUP}/{JOB}/memory.max", "max")
     assert node.faults()["pod kube-system/job MemoryMax"] == "drift"
     scene.rounds()
     assert (scene.limits(), node.faults()) == (["157", "400000", str(GIB)], {})

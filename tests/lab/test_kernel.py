@@ -32,7 +32,7 @@ KNOBS = {
     PAGES.format(0, "nr"): "0",
     PAGES.format(1, "nr"): "32",
 }
-MANAGED = "kernel-managed IRQs on quiet CPUs"
+MANAGED = "Only the kernel can move these IRQs"
 
 
 def knobs(lab):
@@ -67,7 +67,9 @@ def test_apply_sets_the_live_knobs_and_leaves_a_reboot_pending(lab, first):
     host = lab.nodetune("apply", PROFILE, exits=3)
     assert (host["result"], faults(host)) == ("pending", {"/proc/cmdline": "pending"})
     assert "reboot" in impacts(host)
-    assert "virtio0-req" in next(e["found"] for e in host["checks"] if e["target"] == MANAGED)
+    assert "virtio0-req" in next(
+        each for each in lab.nodetune("plan", PROFILE)["warnings"] if each.startswith(MANAGED)
+    )
     assert_tuned(lab)
     assert lab.ssh("cat /proc/cmdline") == first["arguments"]
 

@@ -2,12 +2,35 @@
 
 import functools
 import importlib
+import inspect
 
 import pytest
 
 from tests.release import frozen
 
 MODULES = frozen.unpack(frozen.DATA / "names.txt")
+RENAMED = {
+    "request": ["claim"],
+    "requests": ["claims"],
+    "status": ["standing"],
+    "state": ["books"],
+    "room": ["board"],
+    "originals": ["firsts"],
+    "unexplained": ["haunted"],
+}
+
+
+def as_released(word, old):
+    """A renamed parameter counts under its old name. `keywords_of` checks that it is taken."""
+    name = word.rstrip("=")
+    earlier = (each for each in RENAMED.get(name, ()) if each in {w.rstrip("=") for w in old})
+    return next(earlier, name) + word[len(name) :]
+
+
+def keywords_of(function):
+    """Its own, and the old ones that the forwarding has added."""
+    added = inspect.getclosurevars(function).nonlocals.get("words", ())
+    return {*inspect.signature(function).parameters, *added}
 
 
 def takes_every_call(old, new):
@@ -54,8 +77,12 @@ def test_a_module_keeps_its_names(path):
         except AttributeError:
             broken[name] = "is gone"
             continue
+        for word in {each.rstrip("=") for each in old} & set().union(*RENAMED.values()):
+            call = value.__init__ if isinstance(value, type) else value
+            if word not in keywords_of(call):
+                broken[name] = f"takes no {word}"
         if kind in ("call", "enum"):
-            new = frozen.shape(value)[1]
+            new = [as_released(word, old) for word in frozen.shape(value)[1]]
             if not (set(old) <= set(new) if kind == "enum" else takes_every_call(old, new)):
                 broken[name] = f"had {old}, and has {new}"
     assert broken == {}

@@ -22,7 +22,7 @@ def files(bare):
 
 def test_a_process_outside_its_blkio_cgroup_is_found_and_brought_back(bare, files):
     homes = files.homes(PodScheme(driver="cgroupfs")).values()
-    assert files.strays(homes) == {CONTAINER: {"8"}}
+    assert files.escaped(homes) == {CONTAINER: {"8"}}
     files.bring_back(homes, Writes(Cgroups(bare)))
     assert bare.steps == [f"poke {CGROUP}/blkio/{CONTAINER}/cgroup.procs 8"]
 
@@ -34,7 +34,7 @@ def test_throttles_and_counters_are_read_by_device(bare, files):
     )
     bare.put(f"{home}.read_iops_device", "9:9 5\n254:0 50\n")
     bare.put(f"{home}.io_serviced_recursive", "254:0 Read 12\n254:0 Total 12\nTotal 12\n")
-    assert files.read([(CONTAINER, "readIops")]) == {knob: 50}
+    assert files.read([knob]) == {knob: 50}
     assert files.counters(CONTAINER) == {knob: 12}
 
 

@@ -14,7 +14,7 @@ from tuning.agent import image, local
 from tuning.agent.kernel_repair import repair_kernel
 from tuning.agent.loop import Agent
 from tuning.engine import incidents, planner
-from tuning.engine.diff import changes_to
+from tuning.engine.diff import changes_to, diff_warnings
 from tuning.engine.transaction import Transaction
 from tuning.engine.verify import verify
 from tuning.model import codec, layout
@@ -146,8 +146,12 @@ def test_a_stopped_irqbalance_stays_stopped(node):
 
 def test_a_managed_irq_is_listed_and_no_fault(node):
     node.apply(tuned(irqs=True))
-    check = planned(node, tuned(irqs=True))[2]["kernel-managed IRQs on quiet CPUs"]
-    assert (check.status.value, check.found) == ("ok", "30 nvme0q8")
+    snapshot, live = node.look()
+    assert node.faults() == {}
+    assert (
+        "Only the kernel can move these IRQs, and they stay on quiet CPUs: 30 nvme0q8."
+        in diff_warnings([], snapshot.ledger.current, snapshot, live)
+    )
 
 
 @pytest.mark.parametrize(

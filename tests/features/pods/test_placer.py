@@ -299,7 +299,7 @@ def test_a_quota_that_could_not_be_restored_is_tried_again(version, driver, monk
     world.round()
     world.apply(replace(BASE, isolated=None))
     with monkeypatch.context() as patch:
-        patch.setattr(Cgroups, "set_quota", refuse)
+        patch.setattr(Cgroups, "set_limit", refuse)
         assert world.keeper.round(list(world.listed.values())).failures
     world.round()
     assert world.quotas("p-10") == {"100000"}

@@ -19,10 +19,6 @@ from tuning.model.snapshot import Snapshot
 def checks(
     desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
 ) -> Iterator[Check]:
-    return pod_checks(desired, snapshot, live)
-
-
-def pod_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:
     placements = planned_placements(desired, snapshot, live)
     known = {each.request.uid for each in placements}
     if desired.allocation and live.pods is None and live.cgroups.keys() - known:

@@ -37,10 +37,8 @@ sys.exit(main(sys.path[0]))
 
 def _members() -> dict[str, bytes]:
     home = Path(tuning.__file__).parent
-    members = {
-        "__main__.py": _MAIN.encode(),
-        "tuning/__init__.py": (home / "__init__.py").read_bytes(),
-    }
+    # The package's own __init__ is the public API, which nodes do not need.
+    members = {"__main__.py": _MAIN.encode(), "tuning/__init__.py": b""}
     folders = {f"tuning/{name}": home / name for name in NODE_PACKAGES}
     for package, distribution in _LIBRARIES.items():
         spec = importlib.util.find_spec(package)

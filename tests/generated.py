@@ -13,9 +13,9 @@ from tuning.features.kernel import knobs
 from tuning.fleet.inventory.hosts import InventoryFile
 from tuning.model import codec, layout
 from tuning.model.idset import format_list
+from tuning.model.kernel import KernelFacts
 from tuning.model.kube.kubelet_config import configured
 from tuning.model.pod_scheme import PodScheme
-from tuning.model.sections.kernel import KernelFacts
 from tuning.model.snapshot import (
     SNAPSHOT_VERSION,
     Disk,

@@ -12,9 +12,9 @@ from tuning.agent import local
 from tuning.agent.loop import Agent
 from tuning.features.reporting import report
 from tuning.model import layout
+from tuning.model.blkio import OWN_ANNOTATION, Latency
 from tuning.model.errors import InputError
 from tuning.model.intent import BlockIo, Intent
-from tuning.model.sections.blkio import OWN_ANNOTATION, Latency
 from tuning.model.wire import Result
 
 WEIGHTS = BlockIo("path", "/", {"shared": 300, "reclaimed": 10}, "iocost")

@@ -9,10 +9,9 @@ from tests.support.fake_node import FULL, MINIMAL, PROGRAM
 from tuning.agent import bundled, local
 from tuning.host import store
 from tuning.model import layout
-from tuning.model.bundle import BundledProfile
 from tuning.model.intent import Amount, Intent, Reserved
-from tuning.model.sections.kernel import BootIntent, KernelIntent
-from tuning.model.wire import Result
+from tuning.model.kernel import BootIntent, KernelIntent
+from tuning.model.wire import BundledProfile, Result
 
 QUARTER = Intent(Reserved(Amount("25%"), confine=True))
 TOO_MANY = Intent(Reserved(Amount("12")))

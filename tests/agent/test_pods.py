@@ -9,11 +9,10 @@ from tests.support.fake_node import CGROUP, FULL, PACKED, PROGRAM
 from tests.support.pods import CLASS, DEDICATED, EXCLUSIVE
 from tuning.agent import local
 from tuning.agent.loop import Agent
-from tuning.features.pods.table import pod_rows, table_lines
+from tuning.features.pods.placements import pod_rows, table_lines
 from tuning.host import store
 from tuning.model import layout
-from tuning.model.intent import Isolated, Size
-from tuning.model.sections.qos import Rule
+from tuning.model.intent import Isolated, Rule, Size
 from tuning.model.wire import Request, Result
 
 

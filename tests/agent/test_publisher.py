@@ -17,9 +17,9 @@ from tuning.features.reporting.publisher import (
     Publisher,
 )
 from tuning.features.reporting.report import CONDITION, NodeReport
+from tuning.model.intent import ISOLATED_RESOURCE
 from tuning.model.kube.agent_status import Event
 from tuning.model.kube.node_status import NodeStatus, published_status
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 TUNED = NodeReport("edge", "abc", {"type": CONDITION, "status": "True"}, 4)
 

@@ -14,19 +14,23 @@ from tuning.agent import local
 from tuning.agent.loop import Agent
 from tuning.features.reporting import report
 from tuning.model import layout
+from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.errors import HostError, InputError
-from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
-from tuning.model.kube.usage import node_facts
-from tuning.model.reservation import RESERVATION_ANNOTATION
-from tuning.model.sections.colocation import (
+from tuning.model.intent import (
     BY_QUOTA,
+    Amount,
     Batch,
     BatchRule,
     Colocation,
     Eviction,
+    Intent,
+    Isolated,
+    Qos,
+    Reserved,
+    Size,
     Suppression,
 )
-from tuning.model.sections.qos import Qos
+from tuning.model.kube.node_status import node_facts
 from tuning.model.wire import Request, Result
 
 GIB = 1 << 30

@@ -17,7 +17,7 @@ from tests.support.fake_api import (
 )
 from tests.support.fake_node import BURSTABLE, FULL, PACKED, PROGRAM
 from tuning.agent import local
-from tuning.agent.packed_program import PackedProgram
+from tuning.agent.loop import PackedProgram
 from tuning.agent.service import Service
 from tuning.features.reporting.exporter import Exporter
 from tuning.host import store
@@ -25,9 +25,9 @@ from tuning.host.cgroups.tree import ROOT, Cgroups
 from tuning.host.inotify import FolderWatch
 from tuning.host.machine import Machine
 from tuning.model import layout
+from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.errors import HostError
-from tuning.model.reservation import RESERVATION_ANNOTATION
-from tuning.model.sections.qos import ISOLATED_RESOURCE
+from tuning.model.intent import ISOLATED_RESOURCE
 
 INTENT = replace(FULL, metrics_address=None, metrics_folder="/var/metrics")
 TEXTFILE = "/var/metrics/nodetune.prom"

@@ -11,8 +11,8 @@ from tests.support.fake_api import (
     keys,  # noqa: F401
     manifest,
 )
-from tuning.agent.pod_watch import FIRST_PAUSE, LONGEST_PAUSE, PodWatch
 from tuning.agent.service import Connector
+from tuning.agent.watches import FIRST_PAUSE, LONGEST_PAUSE, PodWatch
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
 

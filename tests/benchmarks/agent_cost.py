@@ -27,9 +27,8 @@ from tuning.host.cgroups.tree import ROOT, cgroup_of
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.intent import Amount, BlockIo, Reserved, Size
+from tuning.model.intent import Amount, Batch, BlockIo, Colocation, Reserved, Size, Suppression
 from tuning.model.pod_scheme import PodScheme
-from tuning.model.sections.colocation import Batch, Colocation, Suppression
 
 PERIOD, PERIODS = 5.0, 6  # in which every pod is sampled once
 MOST_MIB, MOST_PERCENT, TARGET_PODS = 30, 0.5, 250

@@ -13,7 +13,7 @@ from unittest import mock
 
 from tests.benchmarks.agent_cost import MODES, PERIOD, tuned_node, verdict
 from tests.support import fake_api
-from tuning.agent.packed_program import PackedProgram
+from tuning.agent.loop import PackedProgram
 from tuning.agent.service import Service
 from tuning.features.reporting.node_api import NodeApi
 from tuning.fleet.packaging.program import node_program

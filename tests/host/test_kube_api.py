@@ -12,7 +12,7 @@ from tests.support.fake_api import (
     manifest,
 )
 from tuning.host.kube.api import KubeApi
-from tuning.host.kube.kubeconfig import load_kubeconfig
+from tuning.host.kube.credentials import load_kubeconfig
 from tuning.host.kubelet.discovery import load_yaml
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError

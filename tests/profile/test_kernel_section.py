@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from tuning.model.errors import InputError
-from tuning.model.sections.kernel import BootIntent, HugePages, KernelIntent, Power
+from tuning.model.kernel import BootIntent, HugePages, KernelIntent, Power
 from tuning.profile.loader import load_profile
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema

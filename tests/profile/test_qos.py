@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from tuning.model.errors import InputError
-from tuning.model.sections.qos import Qos, Rule, Trait
+from tuning.model.intent import Qos, Rule, Trait
 from tuning.profile.loader import load_profile
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema

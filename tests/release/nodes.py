@@ -12,10 +12,9 @@ from tests.support.fake_kernel import KernelNode
 from tests.support.fake_node import CGROUP
 from tests.support.fake_partitions import PartitionRules
 from tuning.agent import local
-from tuning.agent.loop import Agent
-from tuning.agent.packed_program import PackedProgram
+from tuning.agent.loop import Agent, PackedProgram
 from tuning.fleet.packaging import program
-from tuning.model.kube.usage import node_facts
+from tuning.model.kube.node_status import node_facts
 
 TARGET = "-i a.yaml"
 DB = "kubepods.slice/kubepods-poddb.slice"

@@ -5,6 +5,7 @@ import json
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL
 from tuning.model import codec
 from tuning.model.idset import parse_list
+from tuning.model.intent import BATCH_NAMES
 from tuning.model.kube.node_status import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -13,7 +14,6 @@ from tuning.model.kube.node_status import (
     Figure,
     NodeStatus,
 )
-from tuning.model.sections.colocation import BATCH_NAMES
 
 GIB = 1 << 30
 SETS = {"reserved": "0-1,16-17", "isolated": "", "shared": "2-11,18-27", "reclaimed": "12-15,28-31"}

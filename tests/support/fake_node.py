@@ -16,7 +16,7 @@ import yaml
 
 from tests.support.pods import manifest
 from tuning.agent import serve
-from tuning.agent.packed_program import PackedProgram
+from tuning.agent.loop import PackedProgram
 from tuning.engine import planner
 from tuning.engine.diff import fingerprint
 from tuning.engine.verify import verify
@@ -29,8 +29,8 @@ from tuning.model import codec, layout
 from tuning.model.errors import HostError
 from tuning.model.idset import format_list, parse_list
 from tuning.model.intent import Amount, BlockIo, Intent, Isolated, KubeletIntent, Reserved, Size
+from tuning.model.kube.node_status import node_facts
 from tuning.model.kube.pod import pod_from_manifest
-from tuning.model.kube.usage import node_facts
 from tuning.model.wire import Order, Reply, Request
 
 PROGRAM = b"the node's code"

@@ -4,11 +4,11 @@ from tests.support.machines import regular
 from tuning.features.cpu.allocate import allocate
 from tuning.features.pods.classify import classify
 from tuning.features.pods.place import place
-from tuning.features.reporting.pinning import Pinning
+from tuning.features.reporting.zones import Pinning
+from tuning.model.allocation import Reservation
 from tuning.model.idset import parse_list
 from tuning.model.intent import Amount, Intent, Isolated, Reserved
 from tuning.model.kube.placement import Checkpoint
-from tuning.model.reservation import Reservation
 
 # Node n has the cores 4n to 4n + 3, and 8Gi. CPUs c and c + 12 are siblings.
 TOPOLOGY = regular(1, 3, 12, 2, l3=6, node_gib=8)

@@ -18,15 +18,14 @@ from tuning.engine.probe import probe
 from tuning.host import store, systemd
 from tuning.host.machine import Machine, describe
 from tuning.model import codec
-from tuning.model.bundle import BundledProfile
 from tuning.model.errors import HostError, InputError
 from tuning.model.idset import format_list
 from tuning.model.intent import Intent
+from tuning.model.kernel import BootIntent
 from tuning.model.live import Live
-from tuning.model.sections.kernel import BootIntent
 from tuning.model.setting import Change, Kind, Status
 from tuning.model.snapshot import Snapshot
-from tuning.model.wire import Outcome, Result
+from tuning.model.wire import BundledProfile, Outcome, Result
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS = 0, 1, 2, 3
 _CODES = {

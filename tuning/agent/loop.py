@@ -3,29 +3,47 @@
 from __future__ import annotations
 
 import logging
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tuning.agent.packed_program import PackedProgram
 from tuning.engine.executor import drivers_for, execute
 from tuning.engine.round import RoundRunner
 from tuning.features import in_use
 from tuning.features.contract import Step
-from tuning.features.reporting.pinning import Pinning
+from tuning.features.reporting.zones import Pinning
 from tuning.host import store, systemd
-from tuning.host.drivers import Drivers
+from tuning.host.drivers import Drivers, program_digest
 from tuning.host.machine import Machine, describe
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import format_list
 from tuning.model.kube.agent_status import AgentStatus
+from tuning.model.kube.node_status import NodeFacts
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.usage import NodeFacts
 from tuning.model.ledger import Desired
 from tuning.model.pod_scheme import is_pod_group
 from tuning.model.setting import VOLATILE, Change, Impact, Kind
 
 log = logging.getLogger("nodetune")
+
+
+class PackedProgram:
+    """The agent's own code, kept compressed in case the installed copy has to be repaired."""
+
+    def __init__(self, program: bytes) -> None:
+        self.digest, self._packed = program_digest(program), zlib.compress(program)
+        self._intact_stamp: object = ()
+
+    def unpack(self) -> bytes:
+        return zlib.decompress(self._packed)
+
+    def is_installed(self, machine: Machine) -> bool:
+        """The file is read only when it has been touched."""
+        stamp = machine.stamp(layout.PROGRAM)
+        if stamp != self._intact_stamp and machine.sha256(layout.PROGRAM) == self.digest:
+            self._intact_stamp = stamp
+        return stamp == self._intact_stamp
 
 
 class Agent:

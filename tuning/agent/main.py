@@ -105,7 +105,7 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
     if arguments.command == "agent":
         import logging
 
-        from tuning.agent.packed_program import PackedProgram
+        from tuning.agent.loop import PackedProgram
         from tuning.agent.service import run_agent
 
         logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -165,7 +165,7 @@ def _status(machine: Machine) -> int:
     from tuning.agent import local
     from tuning.engine.probe import probe
     from tuning.engine.verify import verify
-    from tuning.features.pods.table import pod_rows, table_lines
+    from tuning.features.pods.placements import pod_rows, table_lines
 
     snapshot, live = probe(machine, intent=Intent())
     desired = snapshot.ledger.current

@@ -13,17 +13,15 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tuning.agent.loop import Agent
-from tuning.agent.node_watch import NodeWatch
-from tuning.agent.packed_program import PackedProgram
-from tuning.agent.pod_watch import PodWatch
+from tuning.agent.loop import Agent, PackedProgram
+from tuning.agent.watches import NodeWatch, PodWatch
 from tuning.features.reporting import report
 from tuning.features.reporting.exporter import Exporter
 from tuning.features.reporting.metrics import metrics
 from tuning.features.reporting.node_api import NodeApi
-from tuning.features.reporting.pinning import Pinning
 from tuning.features.reporting.publisher import Publisher
 from tuning.features.reporting.topology_report import topology_report
+from tuning.features.reporting.zones import Pinning
 from tuning.host.inotify import FolderWatch
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine, describe

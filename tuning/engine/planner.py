@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tuning.features import in_use
 from tuning.features.contract import PLAN, PLAN_REMOVAL, PLAN_UNTUNED, Draft
+from tuning.model.allocation import Reservation
 from tuning.model.errors import Problem, refusal
 from tuning.model.intent import Intent
 from tuning.model.kube.kubelet_config import (
@@ -13,7 +14,6 @@ from tuning.model.kube.kubelet_config import (
     pod_scheme,
 )
 from tuning.model.ledger import Desired
-from tuning.model.reservation import Reservation
 from tuning.model.snapshot import Fields, Snapshot
 
 

@@ -13,25 +13,23 @@ from tuning.features.contract import READ, Probe
 from tuning.host import processes, store
 from tuning.host.cgroups.tree import Cgroups
 from tuning.host.drivers import Drivers
-from tuning.host.kube.api import KubeApi
-from tuning.host.kube.volume_claims import with_claims_bound
+from tuning.host.kube.api import KubeApi, with_claims_bound
 from tuning.host.kubelet.discovery import Discovery, discover
 from tuning.host.machine import Machine
 from tuning.host.sysfs import read_topology
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import format_list, parse_list
-from tuning.model.intent import Intent
+from tuning.model.intent import BATCH_RESOURCES, Intent
+from tuning.model.kernel import KernelIntent
 from tuning.model.kube.kubelet_config import configured, pod_scheme
+from tuning.model.kube.node_status import NodeFacts
 from tuning.model.kube.placement import CgroupReading, Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.usage import NodeFacts
 from tuning.model.layout import AGENT
 from tuning.model.ledger import Ledger
 from tuning.model.live import Live
 from tuning.model.pod_scheme import PodScheme, is_pod_group
-from tuning.model.sections.colocation import BATCH_RESOURCES
-from tuning.model.sections.kernel import KernelIntent
 from tuning.model.setting import MISSING, Kind, Target
 from tuning.model.snapshot import SNAPSHOT_VERSION, FlagHome, Kubelet, Snapshot, System
 

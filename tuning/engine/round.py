@@ -11,12 +11,12 @@ from tuning.host import store
 from tuning.host.cgroups.reconciler import Reconciler
 from tuning.host.machine import Machine
 from tuning.host.sysfs import read_topology
+from tuning.model.allocation import Reservation
 from tuning.model.errors import HostError
 from tuning.model.kube.kubelet_config import pod_scheme
+from tuning.model.kube.node_status import NodeFacts
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.usage import NodeFacts
 from tuning.model.ledger import Desired, Ledger
-from tuning.model.reservation import Reservation
 from tuning.model.setting import Change
 from tuning.model.snapshot import Kubelet
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuning.engine import backups, incidents
 from tuning.engine.bookkeeping import next_ledger
-from tuning.engine.closing import close, files_of, tidy
 from tuning.engine.diff import changes_to, undoing
 from tuning.engine.executor import drivers_for, execute
-from tuning.engine.guard import post_guard
 from tuning.engine.probe import probe
 from tuning.engine.round import run_once
-from tuning.engine.undo import Undo
+from tuning.engine.undo import Undo, close, files_of, tidy
 from tuning.engine.verify import verify
 from tuning.features import in_use
 from tuning.features.contract import AFTER_COMMIT, BEFORE_WRITES
@@ -206,3 +206,14 @@ class Transaction:
 
 def _state_paths(kubelet: Kubelet) -> list[str]:
     return [f"{kubelet.root_dir}/{name}" for name in (layout.CPU_STATE, layout.MEMORY_STATE)]
+
+
+def post_guard(machine: Machine, program: bytes) -> None:
+    """A unit that undoes the transaction if it is killed. The agent would, but a first apply has
+    yet to start it, and a removal stops it."""
+    machine.write(store.GUARD_PROGRAM, program, 0o600)
+    settle = shlex.join([sys.executable, "-I", store.GUARD_PROGRAM, "settle"])
+    # The kernel frees the lock however its holder ends.
+    script = f"flock {layout.LOCK} true; test ! -e {store.JOURNAL} || exec {settle}"
+    options = ("--quiet", "--collect", "--description=nodetune guard")
+    machine.run("systemd-run", *options, "/bin/sh", "-c", script)

@@ -1,14 +1,14 @@
-"""The way back from a transaction whose journal is open. The caller holds the lock."""
+"""The end of a transaction: closing its journal, or going back by it. The caller holds the lock."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuning.engine import backups, incidents
-from tuning.engine.closing import close, files_of, tidy
 from tuning.engine.executor import drivers_for, execute
 from tuning.engine.incidents import UNBLOCK, Incident
 from tuning.engine.probe import BOOT_ID
@@ -18,7 +18,10 @@ from tuning.features.contract import BEFORE_WRITES
 from tuning.host import store, systemd
 from tuning.host.kubelet import health as kubelet_health
 from tuning.host.machine import Machine, describe
+from tuning.model import layout
 from tuning.model.errors import HostError
+from tuning.model.kube.kubelet_config import own_fields
+from tuning.model.ledger import Ledger
 from tuning.model.setting import FILES, VOLATILE, Change, Kind
 
 
@@ -129,3 +132,28 @@ class Undo:
                 kubelet_health.start_and_watch(
                     machine, journal.kubelet.unit, config, max(journal.health_timeout, 120)
                 )
+
+
+def files_of(machine: Machine, journal: store.Journal) -> list[str]:
+    """All that an undo may have to write."""
+    targets = (each.target for each in journal.undo if each.target.kind in backups.FILE_KINDS)
+    changed = (backups.file_of(machine, each) for each in targets)
+    return [*changed, *journal.state_files, store.LEDGER, store.CHECKPOINT]
+
+
+def close(machine: Machine, journal: store.Journal) -> None:
+    """The backups go first, since only the journal knows where they are."""
+    backups.discard(machine, files_of(machine, journal))
+    store.close_journal(machine)
+
+
+def tidy(machine: Machine, ledger: Ledger, directories: Sequence[str]) -> None:
+    for directory in sorted(directories, reverse=True):
+        machine.delete_if_empty(directory)
+    with contextlib.suppress(OSError):  # the outcome is decided, and this cannot change it
+        if ledger.current.intent:
+            machine.write(layout.BOOTED, "")
+        else:
+            machine.delete(layout.BOOTED)
+    if not own_fields(ledger.current):
+        shutil.rmtree(machine.path(layout.STARTED_DROP_INS), ignore_errors=True)

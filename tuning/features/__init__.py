@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tuning.model import layout
+from tuning.model.blkio import IO_ANNOTATIONS
 from tuning.model.intent import Intent
+from tuning.model.kernel import KernelIntent
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.blkio import IO_ANNOTATIONS
-from tuning.model.sections.kernel import KernelIntent
 from tuning.model.snapshot import Snapshot
 
 

@@ -12,17 +12,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.errors import Problem
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus
+from tuning.model.kube.node_status import NodeFacts
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.usage import NodeFacts
 from tuning.model.ledger import Desired, Ledger
 from tuning.model.live import Live
-from tuning.model.reservation import Reservation
 from tuning.model.setting import Change, Check, Setting, Target
 from tuning.model.snapshot import Fields, Kubelet, Snapshot
 from tuning.model.topology import Counts, Topology

@@ -8,7 +8,7 @@ from enum import Enum
 from tuning.engine import diff, planner
 from tuning.engine.verify import verify
 from tuning.features.noise.report import NoiseReport, noise_report
-from tuning.features.pods.table import Row, pod_rows
+from tuning.features.pods.placements import Row, pod_rows
 from tuning.fleet.packaging.program import node_digest
 from tuning.fleet.transition import Transition
 from tuning.model.errors import InputError, refusal

@@ -12,11 +12,11 @@ from typing import Optional, TypeVar
 
 from tuning.host.machine import Machine
 from tuning.model import codec, layout
+from tuning.model.allocation import Reservation
 from tuning.model.errors import HostError
 from tuning.model.formats import NewerFormatError
 from tuning.model.kube.placement import Checkpoint, Partitions
 from tuning.model.ledger import Desired, Ledger
-from tuning.model.reservation import Reservation
 from tuning.model.setting import Change
 from tuning.model.snapshot import Kubelet
 

@@ -1,11 +1,13 @@
-"""Which CPUs and memory nodes each set gets on one machine."""
+"""Which CPUs and memory nodes each set gets on one machine, and what its Node reserves on top."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tuning.model.idset import IdSet
+from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import RECLAIMED, SHARED, Intent
+
+RESERVATION_ANNOTATION = "node.koordinator.sh/reservation"
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,14 @@ def birth_pool(qos: str, intent: Intent, allocation: Allocation) -> str:
 
 def birth_cpus(qos: str, intent: Intent, allocation: Allocation) -> IdSet:
     return (allocation.born_on or allocation.cpus)[birth_pool(qos, intent, allocation)]
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """The default reserves nothing."""
+
+    cpu_millis: int = 0  # the size of `listed`, where there is a list
+    memory_bytes: int = 0
+    listed: IdSet = EMPTY
+    cpus_only: bool = False  # applyPolicy: ReservedCPUsOnly, which leaves allocatable alone
+    cpus: IdSet = EMPTY  # once resolved on a machine

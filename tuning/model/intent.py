@@ -7,17 +7,110 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Optional
 
+from tuning.model.blkio import Latency, PodIoRules
 from tuning.model.idset import IdSet
-from tuning.model.sections.blkio import Latency, PodIoRules
-from tuning.model.sections.colocation import Colocation
-from tuning.model.sections.kernel import KernelIntent
-from tuning.model.sections.qos import Qos
+from tuning.model.kernel import KernelIntent
 
+USAGE, REQUEST, MAX_USAGE_REQUEST = "usage", "request", "maxUsageRequest"
+BY_CPUSET, BY_QUOTA = "cpuset", "quota"
+
+# Millicores, then bytes.
+BATCH_NAMES = {
+    "koordinator": ("kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"),
+    "katalyst": (
+        "resource.katalyst.kubewharf.io/reclaimed_millicpu",
+        "resource.katalyst.kubewharf.io/reclaimed_memory",
+    ),
+}
+BATCH_RESOURCES = tuple(name for names in BATCH_NAMES.values() for name in names)
+DEDICATED = "dedicated"
+POOL, NUMA_BINDING, NUMA_EXCLUSIVE = "pool", "numaBinding", "numaExclusive"
+CPU_PARTITION = "cpuPartition"
+# Asked of the container runtime. That is its own business, unless we choose the pod's CPUs.
+NO_LOAD_BALANCING = "noLoadBalancing"
+ISOLATED_RESOURCE = "nodetune.io/isolated-cpu"
 RESERVED = "reserved"
 ISOLATED = "isolated"
 SHARED = "shared"
 RECLAIMED = "reclaimed"
 SYSTEM = "system"
+
+
+@dataclass(frozen=True)
+class BatchRule:
+    threshold: float
+    policy: str = USAGE
+    most: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    cpu: BatchRule = BatchRule(60.0)
+    memory: BatchRule = BatchRule(65.0)
+    names: str = "koordinator"
+    window: float = 300.0  # seconds of samples that are averaged
+    damping: float = 10.0  # a smaller change, in percent, is not published
+    stale_after: float = 120.0  # seconds
+
+
+@dataclass(frozen=True)
+class Suppression:
+    threshold: float = 65.0
+    policy: str = BY_CPUSET
+    least: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Eviction:
+    memory_threshold: float = 70.0
+    until: float = 68.0
+
+
+@dataclass(frozen=True)
+class Colocation:
+    """Thresholds are percentages of reachable capacity."""
+
+    batch: Optional[Batch] = None
+    suppression: Optional[Suppression] = None
+    eviction: Optional[Eviction] = None
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.batch or self.suppression or self.eviction)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pod that meets every condition given, and any one item of each list, has `pod_class`."""
+
+    pod_class: str
+    pool: Optional[str] = None
+    annotations: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    namespaces: tuple[str, ...] = ()
+    priority_classes: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trait:
+    """Where a pod may state its pool or another wish: an annotation, or a key in its JSON."""
+
+    name: str
+    annotation: str
+    json_key: Optional[str] = None
+    needs: Optional[str] = None  # another trait, without which this one has no effect
+    true_values: tuple[str, ...] = ()  # where given, any other value is false and none is refused
+
+
+@dataclass(frozen=True)
+class Qos:
+    rules: tuple[Rule, ...] = ()
+    traits: tuple[Trait, ...] = ()
+    resource_names: dict[str, str] = field(default_factory=dict)  # to cpu, millicpu or memory
+    use_defaults: bool = True
+    namespaces: dict[str, tuple[str, ...]] = field(default_factory=dict)  # who may claim what
+    topology_policy: str = "best-effort"
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import Intent
 from tuning.model.pod_scheme import PodScheme
-from tuning.model.reservation import Reservation
 from tuning.model.setting import Setting
 
 LEDGER_VERSION = 1

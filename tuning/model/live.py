@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Optional
 
+from tuning.model.blkio import IoFacts
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.kube.placement import Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.blkio import IoFacts
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
+from tuning.model.allocation import Reservation
 from tuning.model.idset import EMPTY, IdSet
+from tuning.model.kernel import KernelFacts
 from tuning.model.layout import CONFIG_DIR
 from tuning.model.ledger import Ledger
-from tuning.model.reservation import Reservation
-from tuning.model.sections.kernel import KernelFacts
 from tuning.model.topology import Topology
 
 SNAPSHOT_VERSION = 1

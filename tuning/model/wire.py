@@ -1,16 +1,17 @@
-"""What the controller and a node say to each other. Both ends run the same code."""
+"""What the controller and a node say to each other, or a bundle carries. Both run the same code."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Optional
 
+from tuning.model.errors import InputError, Problem
 from tuning.model.intent import Intent
+from tuning.model.kernel import KernelIntent
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.noise import Noise, Watch
-from tuning.model.sections.kernel import KernelIntent
 from tuning.model.setting import Change, Check, Impact
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
@@ -69,3 +70,19 @@ class Reply:
     live: Optional[Live] = None
     outcome: Optional[Outcome] = None
     noise: Optional[Noise] = None
+
+
+@dataclass(frozen=True)
+class BundledProfile:
+    intent: Intent
+    sources: dict[str, str]  # FILE:LINE, by dotted key
+
+    def locate(self, error: InputError) -> InputError:
+        """The same problems, each with its line in the profile."""
+        return InputError(*map(self._located, error.problems))
+
+    def _located(self, problem: Problem) -> Problem:
+        key = problem.field
+        while key and key not in self.sources:
+            key = key.rpartition(".")[0]
+        return replace(problem, source=problem.source or self.sources.get(key, ""))

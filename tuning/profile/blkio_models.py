@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Optional
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from tuning.model.blkio import BFQ, LEAST, READ_BPS, READ_IOPS, Latency, PodIoRules
 from tuning.model.intent import BlockIo
-from tuning.model.sections.blkio import BFQ, LEAST, READ_BPS, READ_IOPS, Latency, PodIoRules
 from tuning.profile.qos_models import NamespaceOrAll, one_or_many
 from tuning.profile.section import Section
 from tuning.profile.values import (

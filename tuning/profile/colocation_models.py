@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Optional
 from pydantic import Field, ValidationInfo, field_validator
 
 from tuning.model.errors import Problem
-from tuning.model.sections.colocation import Batch, BatchRule, Colocation, Eviction, Suppression
+from tuning.model.intent import Batch, BatchRule, Colocation, Eviction, Suppression
 from tuning.profile.section import Section
 from tuning.profile.values import any_case, duration, percentage, truth
 from tuning.profile.yaml_file import Document

@@ -9,15 +9,7 @@ from tuning.features.kernel import sysctls
 from tuning.model.errors import Problem
 from tuning.model.idset import IdSet
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED, Intent
-from tuning.model.sections.kernel import (
-    ALL,
-    QUIET,
-    BootIntent,
-    HugePages,
-    KernelIntent,
-    Power,
-    key_of,
-)
+from tuning.model.kernel import ALL, QUIET, BootIntent, HugePages, KernelIntent, Power, key_of
 from tuning.profile.kernel_values import (
     ISOLCPUS,
     Arguments,

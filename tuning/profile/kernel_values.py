@@ -8,7 +8,7 @@ from typing import Annotated, Any, Union
 from tuning.model.formats import KERNEL_ARGUMENT, SYSCTL_NAME
 from tuning.model.idset import IdSet
 from tuning.model.intent import ISOLATED
-from tuning.model.sections.kernel import key_of
+from tuning.model.kernel import key_of
 from tuning.profile.values import Reader, id_list, micros, scalar_text, truth
 
 ISOLCPUS = {"off": (), "managed_irq": ("managed_irq",), "domain": ("managed_irq", "domain")}

@@ -13,6 +13,7 @@ from tuning.features.kubelet.rules import option_clashes
 from tuning.model.errors import InputError, Problem
 from tuning.model.idset import format_list
 from tuning.model.intent import (
+    DEDICATED,
     ISOLATED,
     RECLAIMED,
     RESERVED,
@@ -25,7 +26,6 @@ from tuning.model.intent import (
     Reserved,
     Size,
 )
-from tuning.model.sections.qos import DEDICATED
 from tuning.profile.colocation_models import least_stale_after, with_switches_read
 from tuning.profile.kernel_models import kernel_contradictions
 from tuning.profile.models import IsolatedSection, KubeletSection, ProfileFile

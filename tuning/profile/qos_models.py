@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Optional
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tuning.model.intent import ISOLATED, RESERVED, SHARED, SYSTEM
-from tuning.model.sections.qos import DEDICATED, Qos, Rule, Trait
+from tuning.model.intent import DEDICATED, ISOLATED, RESERVED, SHARED, SYSTEM, Qos, Rule, Trait
 from tuning.profile.section import Section
 from tuning.profile.values import Reader, Switch, any_case, matching
 

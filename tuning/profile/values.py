@@ -14,11 +14,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from pydantic_core import CoreSchema, core_schema
 
+from tuning.model.blkio import is_bytes, parse_limit
 from tuning.model.idset import IdSet, parse_list
 from tuning.model.intent import REST, Amount
 from tuning.model.layout import is_safe_path
 from tuning.model.quantity import MIB, parse_bytes
-from tuning.model.sections.blkio import is_bytes, parse_limit
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _DURATION_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}

@@ -6,8 +6,7 @@ from tests.support.fake_node import CGROUP
 from tuning.features.blkio.files import IoFiles
 from tuning.host.cgroups.cpusets import Writes
 from tuning.host.cgroups.tree import Cgroups
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.pod_scheme import PodScheme
+from tuning.model.pod_scheme import CgroupKey, PodScheme
 
 CONTAINER = f"kubepods/pod1/{'a' * 64}"
 

@@ -6,10 +6,10 @@ import pytest
 from tests.support.nodes import STORAGE
 from tests.support.pods import CLASS, pod
 from tuning.features.blkio.goals import io_goals
+from tuning.model.blkio import KOORDINATOR_ANNOTATION as THEIRS
+from tuning.model.blkio import OWN_ANNOTATION as OURS
+from tuning.model.blkio import Location, PodIoRules
 from tuning.model.intent import BlockIo, Intent
-from tuning.model.sections.blkio import KOORDINATOR_ANNOTATION as THEIRS
-from tuning.model.sections.blkio import OWN_ANNOTATION as OURS
-from tuning.model.sections.blkio import Location, PodIoRules
 
 INTENT = Intent(
     blkio=(

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from tuning.features.blkio.goals import Budget
 from tuning.features.blkio.shares import divide, parent_weight, wanted_limits
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.sections.blkio import LEAST, IoHome
+from tuning.model.blkio import LEAST, IoHome
+from tuning.model.pod_scheme import CgroupKey
 
 FREE = dict.fromkeys("ab", 1000)
 

@@ -12,13 +12,11 @@ from tuning.features.cpu.allocate import allocate
 from tuning.features.cpu.reservation import for_kubelet, parse_reservation, resolve, with_reserved
 from tuning.features.pods.classify import classify
 from tuning.model.idset import EMPTY, format_list, union
-from tuning.model.intent import Intent
+from tuning.model.intent import USAGE, BatchRule, Colocation, Intent, Qos, Rule, Suppression
+from tuning.model.kube.node_status import CPU, MEMORY, Amounts, Usage, node_facts
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import active_pod
-from tuning.model.kube.usage import CPU, MEMORY, Amounts, Usage, node_facts
 from tuning.model.quantity import parse_bytes, parse_millis
-from tuning.model.sections.colocation import USAGE, BatchRule, Colocation, Suppression
-from tuning.model.sections.qos import Qos, Rule
 from tuning.model.topology import NumaNode, Topology
 
 FILE = SHARED / "vectors/colocation.json"

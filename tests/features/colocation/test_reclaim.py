@@ -12,23 +12,26 @@ from tuning.features.cpu.reservation import parse_reservation, resolve, with_res
 from tuning.features.pods.classify import classify
 from tuning.features.pods.place import place, reclaimed_cpus
 from tuning.model import layout
+from tuning.model.allocation import Reservation
 from tuning.model.idset import EMPTY
 from tuning.model.idset import parse_list as ids
-from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
-from tuning.model.kube.node_status import Figure
-from tuning.model.kube.pod import pod_from_manifest
-from tuning.model.kube.usage import CPU, MEMORY, Amounts, Usage
-from tuning.model.reservation import Reservation
-from tuning.model.sections.colocation import (
+from tuning.model.intent import (
     BY_QUOTA,
     MAX_USAGE_REQUEST,
     USAGE,
+    Amount,
     Batch,
     BatchRule,
     Colocation,
     Eviction,
+    Intent,
+    Isolated,
+    Reserved,
+    Size,
     Suppression,
 )
+from tuning.model.kube.node_status import CPU, MEMORY, Amounts, Figure, Usage
+from tuning.model.kube.pod import pod_from_manifest
 
 TOPOLOGY = regular()  # two nodes of 16 CPUs and 64 GiB
 INTENT = Intent(

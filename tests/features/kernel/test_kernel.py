@@ -21,8 +21,8 @@ from tuning.model import codec, layout
 from tuning.model.errors import InputError
 from tuning.model.idset import format_mask, parse_list, parse_mask
 from tuning.model.intent import Amount, Intent, Isolated, KubeletIntent, Reserved
+from tuning.model.kernel import BootIntent, HugePages, KernelIntent, Power
 from tuning.model.layout import GRUB_DROP_IN
-from tuning.model.sections.kernel import BootIntent, HugePages, KernelIntent, Power
 from tuning.model.setting import Impact
 from tuning.model.wire import Result
 

@@ -6,9 +6,8 @@ import pytest
 from tests.support.pods import CLASS, DEDICATED, pod
 from tuning.features.pods.classify import classify
 from tuning.features.pods.place import current_requests
-from tuning.model.intent import Amount, Intent, Size
+from tuning.model.intent import Amount, Intent, Qos, Rule, Size, Trait
 from tuning.model.kube.placement import Checkpoint
-from tuning.model.sections.qos import Qos, Rule, Trait
 
 LEVEL = "katalyst.kubewharf.io/qos_level"
 MEMORY = "katalyst.kubewharf.io/memory_enhancement"

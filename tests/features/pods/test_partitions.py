@@ -7,7 +7,7 @@ import pytest
 from tests.features.pods.test_placer import BASE, World
 from tests.support.fake_partitions import EXCLUSIVE, NO_CPUS
 from tests.support.pods import DEDICATED, PARTITIONED, pod
-from tuning.features.pods.kernel_threads import NOHZ_FULL
+from tuning.features.pods.partition_files import NOHZ_FULL
 from tuning.host import store
 from tuning.host.cgroups.tree import ROOT, Cgroups
 from tuning.model.idset import parse_list as ids

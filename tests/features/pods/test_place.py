@@ -7,9 +7,8 @@ from tuning.features.cpu.allocate import allocate
 from tuning.features.pods.place import place
 from tuning.model.idset import EMPTY, format_list
 from tuning.model.idset import parse_list as ids
-from tuning.model.intent import Amount, Intent, Isolated, Reserved, Size
+from tuning.model.intent import Amount, Intent, Isolated, Qos, Reserved, Size
 from tuning.model.kube.placement import PodRequest
-from tuning.model.sections.qos import Qos
 
 # Node n has the cores 2n and 2n + 1, and 8Gi. CPUs c and c + 8 are siblings.
 TOPOLOGY = regular(1, 4, 8, 2, node_gib=8)

@@ -11,8 +11,7 @@ from tests.support.pods import BOUND, CLASS, DEDICATED, EXCLUSIVE, pod
 from tuning.features.reporting.placement_state import place_newcomer, placement_state
 from tuning.features.reporting.zones import PlacementState
 from tuning.model import codec
-from tuning.model.intent import Amount, Isolated, Size
-from tuning.model.sections.qos import Qos, Rule
+from tuning.model.intent import Amount, Isolated, Qos, Rule, Size
 
 MARKINGS = [DEDICATED, BOUND, EXCLUSIVE, {}, {CLASS: "typo"}, {"nodetune.io/pool": "edge"}]
 ASKS = st.tuples(

@@ -8,11 +8,10 @@ from tuning.features.cpu.allocate import allocate
 from tuning.features.reporting import report
 from tuning.features.reporting.metrics import metrics
 from tuning.features.reporting.node_patch import patches
-from tuning.model.intent import Amount, Intent, Isolated, Reserved
+from tuning.model.intent import ISOLATED_RESOURCE, Amount, Intent, Isolated, Reserved
 from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 INTENT = Intent(Reserved(Amount("2")), Isolated(Amount("4")), name="edge sites!")
 TUNED = report.AgentStatus(Desired(INTENT, allocate(INTENT, regular())), pods=(), api_is_up=True)

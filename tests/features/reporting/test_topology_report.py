@@ -8,9 +8,9 @@ from tests.support.pinnings import INTENT, TOPOLOGY, pinning
 from tests.support.pods import BOUND, DEDICATED, pod
 from tuning.features.reporting.topology_report import topology_report
 from tuning.features.reporting.zones import PINNED_BY, POLICY, SCOPE, STATE_ANNOTATION
+from tuning.model.allocation import RESERVATION_ANNOTATION, Reservation
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Intent
-from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
 
 
 def counters(report, resource):

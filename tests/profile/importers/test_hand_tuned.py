@@ -4,7 +4,7 @@ from dataclasses import replace
 from tests.support.nodes import fields, node, plan, values
 from tuning.model import codec
 from tuning.model.idset import parse_list as ids
-from tuning.model.sections.kernel import KernelFacts, KernelIntent
+from tuning.model.kernel import KernelFacts, KernelIntent
 from tuning.model.setting import Kind
 
 LINE = (

@@ -4,8 +4,8 @@ import pytest
 
 from tests.profile.importers.inputs import CONFIG_MAP, NODE_SLO
 from tests.support.nodes import values
-from tuning.model.sections.blkio import Latency
-from tuning.model.sections.colocation import BatchRule, Colocation, Eviction, Suppression
+from tuning.model.blkio import Latency
+from tuning.model.intent import BatchRule, Colocation, Eviction, Suppression
 
 
 def test_a_node_slo_gives_suppression_eviction_and_block_io(imported):

@@ -7,8 +7,8 @@ import pytest
 from tests.profile.importers.inputs import OPENSHIFT, patched
 from tests.support.nodes import fields, plan, values
 from tuning.model.idset import parse_list as ids
+from tuning.model.kernel import by_key
 from tuning.model.kube.kubelet_config import reserved_memory
-from tuning.model.sections.kernel import by_key
 
 SNIPPET = "kubeletconfig.experimental"
 

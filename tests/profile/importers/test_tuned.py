@@ -4,7 +4,7 @@ from tests.profile.importers.inputs import TUNED
 from tests.support.nodes import plan, values
 from tuning.model.errors import InputError
 from tuning.model.idset import parse_list as ids
-from tuning.model.sections.kernel import by_key
+from tuning.model.kernel import by_key
 from tuning.profile.importers.tuned import parse_tuned_list
 
 

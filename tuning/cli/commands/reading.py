@@ -16,7 +16,7 @@ from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
 from tuning.features.pods.capacity import OVERSOLD
-from tuning.features.pods.table import table_lines
+from tuning.features.pods.placements import table_lines
 from tuning.fleet.inventory.node_groups import record_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import export

@@ -6,8 +6,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuning.model.blkio import KOORDINATOR_ANNOTATION, MOST, OWN_ANNOTATION, parse_limit
 from tuning.model.kube.pod import LONGEST_VALUE, Pod
-from tuning.model.sections.blkio import KOORDINATOR_ANNOTATION, MOST, OWN_ANNOTATION, parse_limit
 
 _SELECTORS = ("volume", "device", "volumeGroup")
 _KOORDINATOR_TYPES = {"podvolume": "volume", "device": "device", "volumegroup": "volumeGroup"}

@@ -11,11 +11,11 @@ from tuning.features.blkio import settings as blkio
 from tuning.features.blkio.goals import Goals, io_goals
 from tuning.features.blkio.shares import knobs_of, wanted_limits, wanted_weights
 from tuning.model import layout
+from tuning.model.blkio import DEFAULT_WEIGHT, shown_limit
 from tuning.model.intent import Intent
-from tuning.model.kube.cgroup_files import CgroupKey
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
-from tuning.model.sections.blkio import DEFAULT_WEIGHT, shown_limit
+from tuning.model.pod_scheme import CgroupKey
 from tuning.model.setting import Change, Check, Status, Target
 from tuning.model.snapshot import Snapshot
 

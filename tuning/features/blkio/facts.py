@@ -9,12 +9,12 @@ from tuning.features.blkio.settings import disk_targets
 from tuning.features.blkio.storage import read_storage
 from tuning.features.blkio.volumes import locate_volumes
 from tuning.features.contract import Probe
-from tuning.host.cgroups.originals import load_originals
+from tuning.host.cgroups.reconciler import load_originals
 from tuning.host.cgroups.tree import Cgroups
 from tuning.model import layout
-from tuning.model.kube.cgroup_files import CgroupKey
+from tuning.model.blkio import MOST, IoFacts, IoValue
 from tuning.model.kube.kubelet_config import pod_scheme
-from tuning.model.sections.blkio import MOST, IoFacts, IoValue
+from tuning.model.pod_scheme import CgroupKey
 
 
 def read(probe: Probe) -> None:

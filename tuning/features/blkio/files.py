@@ -10,14 +10,11 @@ from collections.abc import Collection, Iterable
 from tuning.features.blkio.storage import names_by_number
 from tuning.host import systemd
 from tuning.host.cgroups.cpusets import Writes
-from tuning.host.cgroups.originals import Values
-from tuning.host.cgroups.reconciler import ValueFiles
+from tuning.host.cgroups.reconciler import ValueFiles, Values
 from tuning.host.cgroups.tree import Cgroups
 from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.pod_scheme import PodScheme
-from tuning.model.sections.blkio import (
+from tuning.model.blkio import (
     BFQ,
     DEFAULT_WEIGHT,
     IOCOST,
@@ -28,6 +25,7 @@ from tuning.model.sections.blkio import (
     WRITE_IOPS,
     IoHome,
 )
+from tuning.model.pod_scheme import CgroupKey, PodScheme
 
 _V2_KEYS = {READ_BPS: "rbps", WRITE_BPS: "wbps", READ_IOPS: "riops", WRITE_IOPS: "wiops"}
 _V2_COUNTERS = {READ_BPS: "rbytes", WRITE_BPS: "wbytes", READ_IOPS: "rios", WRITE_IOPS: "wios"}

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from tuning.features.blkio.annotations import Ask, asks_of
 from tuning.features.blkio.storage_names import find
 from tuning.features.pods.classify import classify
-from tuning.model.intent import SHARED, Intent
+from tuning.model.blkio import DEFAULT_WEIGHT, IoProblem, Location, is_bytes, shown_limit
+from tuning.model.intent import DEDICATED, SHARED, Intent
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.blkio import DEFAULT_WEIGHT, IoProblem, Location, is_bytes, shown_limit
-from tuning.model.sections.qos import DEDICATED
 from tuning.model.snapshot import Storage
 
 

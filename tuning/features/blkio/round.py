@@ -19,11 +19,11 @@ from tuning.host import systemd
 from tuning.host.cgroups.cpusets import Writes
 from tuning.host.cgroups.tree import cgroup_of
 from tuning.model import layout
+from tuning.model.blkio import MOST, IoHome, IoProblem, is_bytes
 from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus
-from tuning.model.kube.cgroup_files import CgroupKey
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.blkio import MOST, IoHome, IoProblem, is_bytes
+from tuning.model.pod_scheme import CgroupKey
 from tuning.model.setting import Setting, Target
 
 _AFRESH_SECONDS = 60  # somebody may turn a disk's control on, which raises no event

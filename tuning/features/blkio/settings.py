@@ -10,11 +10,11 @@ from tuning.features.blkio.goals import class_weight
 from tuning.features.blkio.storage_names import find
 from tuning.features.contract import Draft
 from tuning.model import layout
+from tuning.model.blkio import BFQ, IOCOST, Latency, Location
 from tuning.model.errors import InputError, Problem, controller_is_off, refusal
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, BlockIo, Intent
 from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.pod_scheme import PodScheme
-from tuning.model.sections.blkio import BFQ, IOCOST, Latency, Location
 from tuning.model.setting import Setting, Target
 from tuning.model.snapshot import Disk, Snapshot, Storage
 

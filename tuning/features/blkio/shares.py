@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tuning.features.blkio.goals import Budget, Goals
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.sections.blkio import LEAST, IoHome, is_bytes
+from tuning.model.blkio import LEAST, IoHome, is_bytes
+from tuning.model.pod_scheme import CgroupKey
 
 K = TypeVar("K")
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from tuning.features.blkio.storage_names import holder
 from tuning.host.machine import Machine
+from tuning.model.blkio import Location
 from tuning.model.layout import UNIT_DIR, is_safe_name
-from tuning.model.sections.blkio import Location
 from tuning.model.snapshot import Disk, Storage
 
 _NOT_DISKS = ("loop", "ram", "zram", "sr", "fd", "nbd")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tuning.model.sections.blkio import Location
+from tuning.model.blkio import Location
 from tuning.model.snapshot import Storage
 
 

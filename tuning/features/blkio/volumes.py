@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from tuning.features.blkio.storage import locate, mounted, names_by_number
 from tuning.features.blkio.storage_names import holder, real_path
 from tuning.host.machine import Machine
+from tuning.model.blkio import Location
 from tuning.model.kube.pod import Pod, Volume
-from tuning.model.sections.blkio import Location
 from tuning.model.snapshot import Storage
 
 # Kubelet keeps these in a plain folder of its own, unless it mounts a tmpfs there.

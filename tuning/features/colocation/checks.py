@@ -8,11 +8,10 @@ from tuning.features.colocation.values import own_limits
 from tuning.features.pods.changes import pod_target
 from tuning.features.pods.placements import planned_placements
 from tuning.model import layout
-from tuning.model.intent import RECLAIMED
-from tuning.model.kube.cgroup_files import is_limit
+from tuning.model.intent import BY_QUOTA, RECLAIMED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
-from tuning.model.sections.colocation import BY_QUOTA
+from tuning.model.pod_scheme import is_limit
 from tuning.model.setting import Change, Check, Target, pod_check
 from tuning.model.snapshot import Snapshot
 

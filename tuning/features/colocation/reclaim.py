@@ -7,20 +7,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.idset import IdSet
-from tuning.model.intent import RECLAIMED, RESERVED, SHARED, Intent
-from tuning.model.kube.node_status import BATCH_CPU, BATCH_MEMORY, SUPPRESSION, Figure
-from tuning.model.kube.placement import Placement
-from tuning.model.kube.usage import CPU, MEMORY, Amounts, Usage
-from tuning.model.reservation import Reservation
-from tuning.model.sections.colocation import (
+from tuning.model.intent import (
     MAX_USAGE_REQUEST,
+    RECLAIMED,
     REQUEST,
+    RESERVED,
+    SHARED,
     USAGE,
     BatchRule,
+    Intent,
     Suppression,
 )
+from tuning.model.kube.node_status import (
+    BATCH_CPU,
+    BATCH_MEMORY,
+    CPU,
+    MEMORY,
+    SUPPRESSION,
+    Amounts,
+    Figure,
+    Usage,
+)
+from tuning.model.kube.placement import Placement
 from tuning.model.topology import Topology
 
 _MEANINGS = {

@@ -8,28 +8,75 @@ from collections import deque
 from collections.abc import Sequence
 
 from tuning.features.colocation import reclaim, suppress
-from tuning.features.colocation.offers import Offers
 from tuning.features.colocation.sampler import Sampler
 from tuning.features.pods.place import reclaimed_cpus
 from tuning.host.machine import Machine
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY
-from tuning.model.intent import Intent
+from tuning.model.intent import BATCH_NAMES, BY_QUOTA, Batch, Eviction, Intent, Suppression
 from tuning.model.kube.agent_status import Event, Reclaiming
-from tuning.model.kube.node_status import Figure
+from tuning.model.kube.node_status import CPU, MEMORY, Amounts, Figure, Usage
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.kube.usage import Amounts, Usage
 from tuning.model.pod_scheme import PodScheme
 from tuning.model.quantity import rough_bytes
-from tuning.model.reservation import Reservation
-from tuning.model.sections.colocation import BATCH_NAMES, BY_QUOTA, Eviction, Suppression
 from tuning.model.topology import Topology
 
+SAMPLES_IN_WINDOW = 10
 CALM_ROUNDS = 3  # reclaimed pods grow only into what stayed idle this long
 FIGURE_SECONDS = 600  # the figures on the Node are renewed this often, if nothing else changes
 LEAVING_SECONDS, RETRY_SECONDS = 60, 600  # for an evicted pod to go, and before it is asked again
+
+
+class Offers:
+    """Batch capacity: a window of samples of every pod, and the damped result."""
+
+    def __init__(self, machine: Machine, rule: Batch) -> None:
+        self._rule, self._sampler = rule, Sampler(machine, with_memory=True)
+        self._loads: deque[tuple[float, list[tuple[int, int]]]] = deque(maxlen=SAMPLES_IN_WINDOW)
+        self._changed_at = -math.inf
+        self.amounts = Amounts()
+        self.figures: tuple[Figure, ...] = ()
+
+    def is_fresh(self, now: float) -> bool:
+        age = now - self._loads[-1][0] if self._loads else math.inf
+        return not reclaim.is_stale(age, self._rule.stale_after)
+
+    def step(
+        self, now: float, scheme: PodScheme, within: reclaim.Reach, placements: Sequence[Placement]
+    ) -> None:
+        rule, loads = self._rule, self._loads
+        was_fresh = self.is_fresh(now)
+        if loads and now - loads[-1][0] < min(
+            rule.window / SAMPLES_IN_WINDOW, rule.stale_after / 3
+        ):
+            return
+        usage = self._sampler.sample(scheme, placements)
+        if usage is None:
+            return
+        rules = {CPU: rule.cpu, MEMORY: rule.memory}
+        loads.append(
+            (
+                now,
+                [reclaim.batch_load(n, rules[n].policy, within, placements, usage) for n in rules],
+            )
+        )
+        self.figures = tuple(
+            reclaim.batch_figure(
+                n, rules[n], within, [load[n] for at, load in loads if now - at <= rule.window]
+            )
+            for n in rules
+        )
+        may_rise = now - self._changed_at >= rule.window
+        amounts = Amounts(
+            *(
+                reclaim.damped(old, figure, rule.damping, may_rise) if was_fresh else figure.result
+                for old, figure in zip(self.amounts, self.figures)
+            )
+        )
+        if amounts != self.amounts:
+            self.amounts, self._changed_at = amounts, now
 
 
 class Reclaimer:

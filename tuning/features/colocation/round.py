@@ -14,8 +14,8 @@ from tuning.host.cgroups.tree import cgroup_of
 from tuning.model import layout
 from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.kube.usage import NodeFacts
+from tuning.model.kube.node_status import NodeFacts
+from tuning.model.pod_scheme import CgroupKey
 
 
 class ColocationStep(Step):

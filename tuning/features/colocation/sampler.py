@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from tuning.host.cgroups.tree import Cgroups, cgroup_of, counter
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
+from tuning.model.kube.node_status import Amounts, Usage
 from tuning.model.kube.placement import Placement
-from tuning.model.kube.usage import Amounts, Usage
 from tuning.model.pod_scheme import PodScheme
 
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")

@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from tuning.features.colocation.values import LEAST_POD_MILLIS, acceptable_quota, own_limits
 from tuning.model import layout
 from tuning.model.idset import IdSet
-from tuning.model.intent import RECLAIMED, Intent
+from tuning.model.intent import RECLAIMED, Eviction, Intent
 from tuning.model.kube.placement import PodRequest
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.colocation import Eviction
 from tuning.model.topology import Topology
 
 LEAST_TOTAL_MILLIS = 20

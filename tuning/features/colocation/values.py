@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Optional
 
-from tuning.model.intent import Intent
-from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupFile
+from tuning.model.intent import BATCH_NAMES, Intent
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.colocation import BATCH_NAMES
+from tuning.model.pod_scheme import CPU_QUOTA, CgroupFile
 
 LEAST_POD_MILLIS = 10  # the kernel's smallest quota
 _CPU, _MEMORY = zip(*BATCH_NAMES.values())

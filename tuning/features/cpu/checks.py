@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tuning.features.cpu.reservation import for_kubelet, in_force
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import RESERVATION_ANNOTATION, Allocation, Reservation
 from tuning.model.idset import EMPTY, format_list, union
 from tuning.model.intent import ISOLATED, SHARED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
 from tuning.model.setting import APPLY, Change, Check, Status, Target
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology

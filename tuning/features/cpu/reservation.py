@@ -8,12 +8,11 @@ from dataclasses import replace
 from typing import Any, Callable, TypeVar
 
 from tuning.features.cpu import picking
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list, union
 from tuning.model.intent import ISOLATED, RESERVED, SHARED
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, parse_bytes, parse_millis, rough_bytes
-from tuning.model.reservation import Reservation
 from tuning.model.topology import Topology
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from tuning.features.cpu.reservation import follow, in_force
 from tuning.host import store
 from tuning.host.machine import describe
 from tuning.model.kube.agent_status import AgentStatus
-from tuning.model.kube.usage import NodeFacts
+from tuning.model.kube.node_status import NodeFacts
 
 
 class ReservationStep(Step):

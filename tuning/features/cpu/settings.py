@@ -6,17 +6,15 @@ from collections.abc import Iterator
 
 from tuning.features.contract import Draft
 from tuning.features.cpu.allocate import allocate
-from tuning.features.cpu.quiet import quiet_cpus
+from tuning.features.cpu.isolation import quiet_cpus
 from tuning.features.cpu.reservation import for_kubelet, refit, with_reserved
 from tuning.model import layout
-from tuning.model.allocation import Allocation, birth_pool
+from tuning.model.allocation import Allocation, Reservation, birth_pool
 from tuning.model.errors import refusal
 from tuning.model.idset import IdSet, format_list
-from tuning.model.intent import ISOLATED, RESERVED, SHARED, Intent
+from tuning.model.intent import BY_CPUSET, ISOLATED, RESERVED, SHARED, Intent
 from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.pod_scheme import is_pod_group
-from tuning.model.reservation import Reservation
-from tuning.model.sections.colocation import BY_CPUSET
 from tuning.model.setting import Kind, Setting, Target
 from tuning.model.snapshot import Snapshot
 

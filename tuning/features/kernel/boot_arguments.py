@@ -9,9 +9,9 @@ from tuning.features.kernel.huge_pages import Pool
 from tuning.model import layout
 from tuning.model.errors import Problem
 from tuning.model.idset import IdSet, format_list
+from tuning.model.kernel import BootIntent, KernelFacts, by_key, clashes, key_of
 from tuning.model.ledger import Desired
 from tuning.model.quantity import exact_bytes
-from tuning.model.sections.kernel import BootIntent, KernelFacts, by_key, clashes, key_of
 from tuning.model.setting import Change, Impact, Setting
 from tuning.model.snapshot import Snapshot
 

@@ -11,8 +11,8 @@ from tuning.features.kernel import knobs
 from tuning.host.drivers import Driver
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
+from tuning.model.kernel import GRUB, GRUBBY, clashes
 from tuning.model.layout import GRUB_DROP_IN, GRUBBY_RECORD
-from tuning.model.sections.kernel import GRUB, GRUBBY, clashes
 from tuning.model.setting import Target
 
 _MENU = "/boot/grub/grub.cfg"

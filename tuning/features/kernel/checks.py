@@ -9,10 +9,10 @@ from tuning.features.kernel.huge_pages import found_counts, plan_pools
 from tuning.model import layout
 from tuning.model.idset import format_list
 from tuning.model.intent import ISOLATED
+from tuning.model.kernel import KernelFacts
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.sections.kernel import KernelFacts
 from tuning.model.setting import MISSING, Change, Check, Setting, Status, Target
 from tuning.model.snapshot import Snapshot
 

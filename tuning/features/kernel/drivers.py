@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import re
 
 from tuning.features.kernel import irqs, knobs
 from tuning.features.kernel.boot_loaders import BootDriver
-from tuning.features.kernel.memory_daemons import MemoryDaemons
+from tuning.features.kernel.knobs import MEMORY_DAEMONS
 from tuning.features.kernel.sysctls import PAIRS
 from tuning.host.drivers import Driver, Drivers
 from tuning.host.machine import Machine
@@ -135,3 +136,36 @@ def _pool(target: Target) -> str:
 
 def _sysctl_path(name: str) -> str:
     return layout.safe_path(f"/proc/sys/{name.translate(str.maketrans('./', '/.'))}")
+
+
+class MemoryDaemons:
+    """kswapd and kcompactd bind themselves to their NUMA node's CPUs, even under nohz_full. Their
+    PIDs are remembered, since the agent asks each period."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._pids: dict[str, str] | None = None
+
+    def read(self, name: str) -> str | None:
+        pid = self._pid(name)
+        return self._field(pid, "Cpus_allowed_list") if pid else None
+
+    def write(self, name: str, cpus: str) -> None:
+        if pid := self._pid(name):
+            self._machine.set_affinity(int(pid), parse_list(cpus))
+
+    def _field(self, pid: str, field: str) -> str | None:
+        status = self._machine.value(f"/proc/{pid}/status")
+        match = re.search(rf"^{field}:\s*(\S+)", status, re.MULTILINE)
+        return match[1] if match else None
+
+    def _name(self, pid: str) -> str:
+        """Empty for all others, and for a program that has only taken such a name."""
+        name = self._machine.line(f"/proc/{pid}/comm")
+        return name if name.startswith(MEMORY_DAEMONS) and self._field(pid, "PPid") == "2" else ""
+
+    def _pid(self, name: str) -> str | None:
+        if self._pids is None or (name in self._pids and self._name(self._pids[name]) != name):
+            pids = filter(str.isdigit, self._machine.names("/proc"))
+            self._pids = {self._name(pid): pid for pid in pids}
+        return self._pids.get(name)

@@ -15,8 +15,8 @@ from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask
+from tuning.model.kernel import TUNING_KEYS, KernelFacts, KernelIntent, key_of
 from tuning.model.ledger import Ledger
-from tuning.model.sections.kernel import TUNING_KEYS, KernelFacts, KernelIntent, key_of
 from tuning.model.setting import Target
 
 _UNIT_HOMES = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")

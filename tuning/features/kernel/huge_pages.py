@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tuning.features.kernel import knobs
 from tuning.model.errors import refusal
 from tuning.model.idset import IdSet, format_list
+from tuning.model.kernel import HugePages
 from tuning.model.quantity import MIB, exact_bytes
-from tuning.model.sections.kernel import HugePages
 from tuning.model.setting import Change
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Counts, Topology

@@ -15,7 +15,7 @@ from tuning.model.allocation import Allocation
 from tuning.model.errors import refusal
 from tuning.model.idset import EMPTY, IdSet, format_list, format_mask, parse_list
 from tuning.model.intent import ISOLATED
-from tuning.model.sections.kernel import ALL, QUIET, KernelFacts, KernelIntent, Power, key_of
+from tuning.model.kernel import ALL, QUIET, KernelFacts, KernelIntent, Power, key_of
 from tuning.model.setting import MISSING, Kind, Setting, Target, Trigger
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import with_counts

@@ -11,12 +11,11 @@ from tuning.features.kubelet.fields import DropIn
 from tuning.features.kubelet.rules import NEWEST_KNOWN, start_faults
 from tuning.features.render import render
 from tuning.model import layout
-from tuning.model.allocation import Allocation
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.errors import Problem, refusal
 from tuning.model.intent import ISOLATED, RESERVED, Intent
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.kube.installers import OLDEST_SUPPORTED, OLDEST_WITH_DROP_INS, TRIED
-from tuning.model.reservation import Reservation
 from tuning.model.setting import Kind, Setting, Target, Trigger
 from tuning.model.snapshot import Fields, Kubelet, Snapshot
 

@@ -6,15 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tuning.features.pods.placements import planned_placements
-from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
+from tuning.model.intent import (
+    BATCH_RESOURCES,
+    ISOLATED,
+    ISOLATED_RESOURCE,
+    RECLAIMED,
+    RESERVED,
+    SHARED,
+)
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import format_millis, rough_bytes
-from tuning.model.sections.colocation import BATCH_RESOURCES
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
 

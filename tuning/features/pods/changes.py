@@ -12,13 +12,12 @@ from tuning.features.pods.partition_checks import partition_changes, partition_w
 from tuning.features.pods.placements import distinct, planned_placements
 from tuning.model import layout
 from tuning.model.idset import format_list
-from tuning.model.intent import SHARED
+from tuning.model.intent import ISOLATED_RESOURCE, SHARED
 from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.kube.placement import Placement, PodCgroup
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.pod_scheme import is_pod_group
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 from tuning.model.setting import Change, Impact, Kind, Target
 from tuning.model.snapshot import Snapshot
 
@@ -44,6 +43,8 @@ def warnings(diff: Diff) -> Iterator[str]:
     yield from partition_warnings(desired, snapshot, live)
     if live.pods is None:
         yield f"This node's pods could not be read: {live.pods_error}"
+    if problem := live.reservation_problem:
+        yield f"The Node's reservation is refused, and its last good value stays: {problem}."
 
 
 def pod_target(name: str, attribute: str = "") -> Target:

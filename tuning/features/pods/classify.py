@@ -7,20 +7,23 @@ import json
 from dataclasses import replace
 
 from tuning.features.pods import qos_defaults as defaults
-from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, Intent
-from tuning.model.kube.placement import PodRequest
-from tuning.model.kube.pod import Pod
-from tuning.model.sections.qos import (
+from tuning.model.intent import (
     CPU_PARTITION,
     DEDICATED,
     NO_LOAD_BALANCING,
     NUMA_BINDING,
     NUMA_EXCLUSIVE,
     POOL,
+    RECLAIMED,
+    SHARED,
+    SYSTEM,
+    Intent,
     Qos,
     Rule,
     Trait,
 )
+from tuning.model.kube.placement import PodRequest
+from tuning.model.kube.pod import Pod
 
 _CRITICAL_PRIORITY = 2_000_000_000
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 
-from tuning.features.pods.kernel_threads import keep_off_tickless_cpus
 from tuning.features.pods.partitions import lay_out
 from tuning.host import store, systemd
 from tuning.host.cgroups.cpusets import Writes
-from tuning.host.cgroups.tree import EXCLUSIVE, PARTITION, Cgroups, cgroup_of
+from tuning.host.cgroups.tree import EXCLUSIVE, PARTITION, ROOT, Cgroups, cgroup_of
 from tuning.host.machine import Machine, describe
 from tuning.model.allocation import Allocation
 from tuning.model.errors import HostError
@@ -18,6 +19,7 @@ from tuning.model.kube.placement import ISOLATING, MEMBER, Partitions
 from tuning.model.pod_scheme import PodScheme
 
 _LONGEST_WAIT = 300  # seconds, between tries at a partition that the kernel refuses
+NOHZ_FULL = "/sys/devices/system/cpu/nohz_full"
 
 
 class PartitionWriter:
@@ -141,3 +143,18 @@ class _Files:
         for parent in sorted({*held.parents, *goal.parents}, reverse=True):
             self.set_exclusive(parent, goal.parents.get(parent, EMPTY))
         store.save_partitions(self._machine, goal)
+
+
+def keep_off_tickless_cpus(machine: Machine) -> None:
+    """Whenever a partition comes or goes, the kernel lets the root cgroup's tasks onto every CPU
+    outside a partition. It respects only an affinity that was asked for, so ask for today's."""
+    listed = machine.line(NOHZ_FULL)
+    if not listed[:1].isdigit():  # absent, empty or "(null)"
+        return
+    tickless = parse_list(listed)
+    for pid in machine.value(f"{ROOT}/cgroup.procs").split():
+        status = machine.value(f"/proc/{pid}/status")
+        match = re.search(r"^Cpus_allowed_list:\s*(\S+)", status, re.MULTILINE)
+        if match and tickless.isdisjoint(cpus := parse_list(match[1])):
+            with contextlib.suppress(OSError):  # it has ended, or is bound and so left alone
+                machine.set_affinity(int(pid), cpus)

@@ -9,11 +9,19 @@ from tuning.features.pods.classify import classify
 from tuning.features.pods.dedication import POLICIES, IsolatedSet, NoRoomError, bind_memory
 from tuning.model.allocation import Allocation, birth_cpus
 from tuning.model.idset import EMPTY, IdSet, union
-from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED, SYSTEM, Intent
+from tuning.model.intent import (
+    BY_QUOTA,
+    DEDICATED,
+    ISOLATED,
+    RECLAIMED,
+    RESERVED,
+    SHARED,
+    SYSTEM,
+    Intent,
+    Suppression,
+)
 from tuning.model.kube.placement import Checkpoint, Placement, PodRequest
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.colocation import BY_QUOTA, Suppression
-from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
 
 

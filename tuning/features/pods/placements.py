@@ -1,20 +1,23 @@
-"""Where a live node's pods belong under a wanted state."""
+"""Where a live node's pods belong under a wanted state, and that as a table."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tuning.features.cpu.reservation import in_force
 from tuning.features.pods.place import current_requests, place
 from tuning.model import layout
-from tuning.model.idset import IdSet, format_list
+from tuning.model.idset import IdSet, format_list, union
 from tuning.model.intent import RECLAIMED, SHARED
 from tuning.model.kube.placement import Checkpoint, Placement, PodCgroup
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.pod_scheme import PodScheme
 from tuning.model.snapshot import Snapshot
+
+Row = dict[str, str]
+_COLUMNS = ("pod", "class", "set", "cpus", "mems", "rule")
 
 
 def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list[Placement]:
@@ -59,3 +62,36 @@ def group_values(
             values[f"{group} {layout.CPUS}"] = distinct(each.cpus for each in readings)
             values[f"{group} {layout.MEMS}"] = distinct(each.mems for each in readings)
     return values
+
+
+def pod_rows(desired: Desired, snapshot: Snapshot, live: Live) -> list[Row]:
+    """CPUs and memory nodes are the kernel's, and empty for a pod that does not run yet."""
+    rows = []
+    for placement in sorted(
+        planned_placements(desired, snapshot, live), key=lambda each: each.request.name
+    ):
+        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        readings = cgroup.readings if cgroup else []
+        cpus = union(each.cpus for each in readings)
+        if desired.kubelet_pins_pods and live.cpu_state:
+            cpus = (
+                union(live.cpu_state.entries.get(request.uid, {}).values())
+                or live.cpu_state.default
+            )
+        mems = union(each.mems for each in readings)
+        values = (
+            request.name,
+            request.pod_class,
+            placement.home,
+            format_list(cpus),
+            format_list(mems),
+            request.rule,
+        )
+        rows.append({**dict(zip(_COLUMNS, values)), "problem": placement.problem})
+    return rows
+
+
+def table_lines(rows: Sequence[Row]) -> list[str]:
+    table = [{name: name.upper() for name in _COLUMNS}, *rows] if rows else []
+    widths = {name: max((len(row[name]) for row in table), default=0) for name in _COLUMNS}
+    return ["  ".join(row[name].ljust(widths[name]) for name in _COLUMNS).rstrip() for row in table]

@@ -16,11 +16,10 @@ from tuning.host.machine import describe
 from tuning.model import layout
 from tuning.model.allocation import Allocation, birth_cpus, birth_pool
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list, union
-from tuning.model.intent import ISOLATED, RESERVED, SHARED, Intent
-from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupKey
+from tuning.model.intent import DEDICATED, ISOLATED, RESERVED, SHARED, Intent
 from tuning.model.kube.placement import Checkpoint, Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.qos import DEDICATED
+from tuning.model.pod_scheme import CPU_QUOTA, CgroupKey
 from tuning.model.topology import Topology
 
 if TYPE_CHECKING:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from tuning.model.intent import RECLAIMED, SHARED, SYSTEM
-from tuning.model.sections.qos import (
+from tuning.model.intent import (
     CPU_PARTITION,
     DEDICATED,
     ISOLATED_RESOURCE,
@@ -11,6 +10,9 @@ from tuning.model.sections.qos import (
     NUMA_BINDING,
     NUMA_EXCLUSIVE,
     POOL,
+    RECLAIMED,
+    SHARED,
+    SYSTEM,
     Rule,
     Trait,
 )

@@ -11,16 +11,14 @@ from tuning.features.pods.partitions import why_ineligible
 from tuning.features.pods.place import current_requests, place
 from tuning.features.pods.placer import PodPlacer, quota_files
 from tuning.host import store
-from tuning.host.cgroups.cpusets import Writes
-from tuning.host.kubelet.pins import pinned_by_kubelet
+from tuning.host.cgroups.cpusets import Writes, pinned_by_kubelet
 from tuning.model import layout
 from tuning.model.allocation import Allocation
-from tuning.model.intent import SHARED, Intent
+from tuning.model.intent import DEDICATED, SHARED, Intent
 from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.kube.placement import Checkpoint, Placement
 from tuning.model.kube.pod import Pod
 from tuning.model.pod_scheme import is_pod_group
-from tuning.model.sections.qos import DEDICATED
 from tuning.model.setting import Change
 
 _KUBELET_TOOK_OVER = (

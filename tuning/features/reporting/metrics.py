@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuning.features.pods.capacity import pool_requests
-from tuning.model.intent import RECLAIMED, SHARED, SYSTEM
+from tuning.model.intent import DEDICATED, RECLAIMED, SHARED, SYSTEM
 from tuning.model.kube.agent_status import AgentStatus
-from tuning.model.sections.qos import DEDICATED
 
 
 def metrics(status: AgentStatus) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL, NodeReport
 from tuning.model import codec
+from tuning.model.intent import ISOLATED_RESOURCE
 from tuning.model.kube.node_status import (
     STATUS_ANNOTATION,
     NodeStatus,
@@ -16,7 +17,6 @@ from tuning.model.kube.node_status import (
     status_text,
 )
 from tuning.model.quantity import parse_bytes
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 
 Patch = dict[str, Any]
 

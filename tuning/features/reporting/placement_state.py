@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from tuning.features.pods.classify import classify
 from tuning.features.pods.place import place
-from tuning.features.reporting.pinning import Pinning
-from tuning.features.reporting.zones import STATE_VERSION, Assignment, PlacementState
+from tuning.features.reporting.zones import STATE_VERSION, Assignment, Pinning, PlacementState
 from tuning.model.allocation import Allocation
-from tuning.model.intent import ISOLATED, Intent, Size
+from tuning.model.intent import DEDICATED, ISOLATED, Intent, Size
 from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.kube.pod import Pod
-from tuning.model.sections.qos import DEDICATED
 from tuning.model.topology import Topology
 
 

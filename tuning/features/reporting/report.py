@@ -8,10 +8,10 @@ from typing import Optional
 
 from tuning.features.pods.capacity import held_batch, held_isolated_cpus, oversold
 from tuning.model import codec
+from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.intent import ISOLATED
 from tuning.model.kube.agent_status import AgentStatus, Event
 from tuning.model.kube.node_status import NodeStatus
-from tuning.model.reservation import RESERVATION_ANNOTATION
 
 CONDITION = "NodeTuned"
 IO_REFUSED = "BlockIoRefused"

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from tuning.features.cpu.picking import take_packed
 from tuning.features.reporting import zones
-from tuning.features.reporting.pinning import Pinning
 from tuning.features.reporting.placement_state import placement_state
+from tuning.features.reporting.zones import Pinning
 from tuning.model import codec
+from tuning.model.allocation import RESERVATION_ANNOTATION, Reservation
 from tuning.model.idset import EMPTY, IdSet, format_list, union
 from tuning.model.intent import ISOLATED, RESERVED
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.quantity import exact_bytes, format_millis
-from tuning.model.reservation import RESERVATION_ANNOTATION, Reservation
 from tuning.model.snapshot import Fields
 from tuning.model.topology import NumaNode
 

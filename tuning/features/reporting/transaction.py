@@ -12,8 +12,8 @@ from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
+from tuning.model.intent import ISOLATED_RESOURCE
 from tuning.model.ledger import Desired
-from tuning.model.sections.qos import ISOLATED_RESOURCE
 from tuning.model.snapshot import Kubelet
 
 

@@ -1,12 +1,17 @@
-"""A NodeResourceTopology report: its names, and what it says."""
+"""A NodeResourceTopology report: what it is made from, its names, and what it says."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Optional
 
+from tuning.model.allocation import Allocation, Reservation
 from tuning.model.idset import IdSet
-from tuning.model.sections.qos import Qos
+from tuning.model.intent import Intent, Qos
+from tuning.model.kube.placement import Placement
+from tuning.model.kube.pod import Pod
+from tuning.model.snapshot import Fields
 from tuning.model.topology import Topology
 
 GROUP, VERSION = "topology.node.k8s.io", "v1alpha2"
@@ -68,3 +73,17 @@ class ZoneReport:
     pinned_by: str = ""  # empty in another exporter's report
     state: Optional[PlacementState] = None  # where our agent pins pods
     aligns_memory: bool = True  # unless the report says that the memory manager is off
+
+
+@dataclass(frozen=True)
+class Pinning:
+    intent: Intent
+    topology: Topology
+    allocation: Allocation  # as in force: the reservation's CPUs are in reserved, and in no pool
+    reservation: Reservation
+    placements: Sequence[Placement]  # empty where kubelet pins pods
+    pods: Sequence[Pod]
+    kubelet_pins_pods: bool = False
+    kubelet: Fields = field(default_factory=dict)  # its merged configuration, as planned
+    cpu_state: Optional[str] = None  # the text of kubelet's state files
+    memory_state: Optional[str] = None

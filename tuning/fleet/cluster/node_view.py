@@ -10,9 +10,9 @@ from typing import Any, get_type_hints
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL
 from tuning.model import codec
 from tuning.model.idset import HIGHEST_ID, IdSet, parse_list
+from tuning.model.intent import BATCH_NAMES
 from tuning.model.kube.node_status import STATUS_ANNOTATION, STATUS_VERSION, Figure, NodeStatus
 from tuning.model.quantity import parse_bytes
-from tuning.model.sections.colocation import BATCH_NAMES
 
 CPU_NAMES, MEMORY_NAMES = zip(*BATCH_NAMES.values())
 _LARGEST = 2**63

@@ -10,8 +10,8 @@ from tuning.features.reporting.placement_state import place_newcomer
 from tuning.features.reporting.zones import PlacementState, Zone, ZoneReport
 from tuning.fleet.fit.workload import Amounts, Container, Verdict, Workload
 from tuning.model.idset import format_list
+from tuning.model.intent import DEDICATED
 from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
-from tuning.model.sections.qos import DEDICATED
 
 _CORE = ("cpu", "memory")
 _STORAGE = ("ephemeral-storage", "storage")

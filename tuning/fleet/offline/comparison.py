@@ -13,8 +13,8 @@ from tuning.features.kernel.huge_pages import changed_counts
 from tuning.fleet.job import Job
 from tuning.fleet.offline.examine import Examiner
 from tuning.model.intent import Intent
+from tuning.model.kernel import KernelFacts
 from tuning.model.kube.kubelet_config import configured, own_fields
-from tuning.model.sections.kernel import KernelFacts
 from tuning.model.setting import UNKNOWN, Kind
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import with_counts

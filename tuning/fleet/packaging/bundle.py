@@ -12,7 +12,7 @@ from importlib import resources
 import tuning
 from tuning.fleet.packaging.program import node_program
 from tuning.model import codec
-from tuning.model.bundle import BundledProfile
+from tuning.model.wire import BundledProfile
 from tuning.profile.loader import Profile
 
 HEADER = "#!/usr/bin/env python3\n# A nodetune bundle. "

@@ -14,11 +14,10 @@ from tuning.fleet.job import Job
 from tuning.fleet.views import alike, cpu_map, wording
 from tuning.fleet.views.columns import printable as printable
 from tuning.fleet.views.columns import styled, table, wrapped
-from tuning.model.intent import RECLAIMED, BlockIo
+from tuning.model.blkio import shown_limit
+from tuning.model.intent import BATCH_NAMES, RECLAIMED, BlockIo, Colocation
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
-from tuning.model.sections.blkio import shown_limit
-from tuning.model.sections.colocation import BATCH_NAMES, Colocation
 from tuning.model.setting import Change, Check, Impact, Kind, Status
 from tuning.model.snapshot import Storage
 from tuning.model.wire import Result

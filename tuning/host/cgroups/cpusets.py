@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -16,6 +17,8 @@ from tuning.model.idset import IdSet, format_list, parse_list, union
 from tuning.model.pod_scheme import PodScheme
 
 Sets = dict[str, str]  # a list for each of layout.CPUS and layout.MEMS
+_STATE_FILES = {layout.CPUS: layout.CPU_STATE, layout.MEMS: layout.MEMORY_STATE}
+_STATIC = re.compile(r'"policyName":\s*"static"', re.IGNORECASE)
 
 
 class Wanted(NamedTuple):
@@ -232,3 +235,12 @@ def release_units(machine: Machine, unit_cgroups: Sequence[str], attribute: str)
             except OSError:  # systemd may drop the controller, or the pod end, at the same moment
                 if cgroups.configured(units[unit], attribute):
                     raise
+
+
+def pinned_by_kubelet(machine: Machine, root_dir: str) -> frozenset[str]:
+    """The sets that kubelet writes itself, by its state files, whatever the plan expected."""
+    return frozenset(
+        attribute
+        for attribute, name in _STATE_FILES.items()
+        if _STATIC.search(machine.value(f"{root_dir}/{name}"))
+    )

@@ -7,11 +7,10 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping
 
 from tuning.host import systemd
-from tuning.host.cgroups.originals import Values
-from tuning.host.cgroups.reconciler import Reconciler, ValueFiles
+from tuning.host.cgroups.reconciler import Reconciler, ValueFiles, Values
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupFile, CgroupKey, is_limit
+from tuning.model.pod_scheme import CPU_QUOTA, CgroupFile, CgroupKey, is_limit
 
 
 class LimitFiles(ValueFiles):

@@ -6,8 +6,9 @@ It writes what differs, and puts back what is no longer wanted. The caller holds
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol
+from typing import Optional, Protocol
 
 from tuning.host.cgroups.cpusets import (
     PodWriter,
@@ -17,13 +18,16 @@ from tuning.host.cgroups.cpusets import (
     Writes,
     release_units,
 )
-from tuning.host.cgroups.originals import Values, load_originals, save_originals
 from tuning.host.cgroups.tree import CPUSET_FILES, Cgroups
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.kube.cgroup_files import CgroupKey
-from tuning.model.pod_scheme import PodScheme
+from tuning.model.pod_scheme import CgroupKey, PodScheme
+
+Values = dict[CgroupKey, Optional[int]]  # None is no limit, or the default
+
+_LINE = re.compile(r"^(\S+) (?:(\S+) )?(\w+) (\d+|None)$", re.MULTILINE)
+_QUOTA_LINE = re.compile(r"^(\S+) (\d+) ([1-9]\d*)$", re.MULTILINE)  # as in cpu.max
 
 
 class ValueFiles(Protocol):
@@ -139,3 +143,24 @@ class Reconciler:
         if originals != self._originals(record):
             save_originals(self.machine, record, originals)
             self._records[record] = self.machine.stamp(record), dict(originals)
+
+
+def load_originals(machine: Machine, record: str) -> Values:
+    """What cgroups held before nodetune wrote them. Each feature has its own `record`."""
+    text = machine.value(record)
+    if record == layout.ORIGINAL_QUOTAS:
+        return {
+            CgroupKey(cgroup, "", layout.QUOTA): round(int(quota) * 1000 / int(period))
+            for cgroup, quota, period in _QUOTA_LINE.findall(text)
+        }
+    return {
+        CgroupKey(*key): int(value) if value.isdigit() else None
+        for *key, value in _LINE.findall(text)
+    }
+
+
+def save_originals(machine: Machine, record: str, originals: Values) -> None:
+    lines = [f"{' '.join(filter(None, key))} {value}" for key, value in originals.items()]
+    if record == layout.ORIGINAL_QUOTAS:
+        lines = [f"{key.cgroup} {value * 100} 100000" for key, value in originals.items() if value]
+    machine.write_lines(record, lines)

@@ -9,9 +9,8 @@ from tuning.host import store
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list, parse_list
-from tuning.model.kube.cgroup_files import CPU_QUOTA, CgroupFile
 from tuning.model.kube.placement import MEMBER
-from tuning.model.pod_scheme import CONTAINER, PodScheme
+from tuning.model.pod_scheme import CONTAINER, CPU_QUOTA, CgroupFile, PodScheme
 
 ROOT = "/sys/fs/cgroup"
 CPUSET_FILES = {layout.CPUS: "cpuset.cpus", layout.MEMS: "cpuset.mems"}

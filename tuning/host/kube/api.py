@@ -8,14 +8,15 @@ import json
 import socket
 import ssl
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from tuning.host.kube.credentials import Credentials
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
-from tuning.model.kube.pod import Pod, active_pod
-from tuning.model.kube.usage import NodeFacts, node_facts
+from tuning.model.kube.node_status import NodeFacts, node_facts
+from tuning.model.kube.pod import Pod, Volume, active_pod
 
 _TIMEOUT = 15
 _WATCH_SECONDS = 600
@@ -155,3 +156,25 @@ def _require_success(status: int, reason: str) -> None:
         raise (ExpiredError if status == 410 else RefusedError)(
             f"the API server answered {status} {reason}", status
         )
+
+
+def with_claims_bound(api: KubeApi, pod: Pod, earlier: Pod | None = None) -> Pod:
+    """A node may read claims only one by one. What `earlier` knows is not asked again."""
+    if not any(each.is_unbound for each in pod.volumes):
+        return pod
+    known = {each.name: each for each in earlier.volumes} if earlier else {}
+    volumes = (known.get(each.name, each) for each in pod.volumes)
+    return replace(
+        pod,
+        volumes=tuple(_bound(api, pod, each) if each.is_unbound else each for each in volumes),
+    )
+
+
+def _bound(api: KubeApi, pod: Pod, volume: Volume) -> Volume:
+    claims = f"namespaces/{quote(pod.namespace)}/persistentvolumeclaims"
+    try:
+        name = api.request("GET", f"{claims}/{quote(volume.claim, safe='')}")["spec"]["volumeName"]
+        spec = api.request("GET", f"persistentvolumes/{quote(name, safe='')}")["spec"]
+    except (HostError, KeyError):  # the grant follows a pod's binding by a moment
+        return volume
+    return replace(volume, folder=name, host_path=spec.get("hostPath", {}).get("path", ""))

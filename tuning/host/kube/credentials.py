@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import math
 import posixpath
@@ -14,12 +15,15 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from tuning.host.kube.kubeconfig import load_kubeconfig
+from tuning.host.kubelet.discovery import load_yaml
 from tuning.host.machine import Machine, nameless_file
 from tuning.model.errors import HostError
 
 _NODE_PREFIX = b"system:node:"
 _RENEW_EARLY = 30  # seconds before a plugin's credentials expire
+_ENTRY = re.compile(r"([a-z][a-z-]*[A-Za-z]*):(?: (.+))?")
+_WORD = re.compile(r"[A-Za-z/](?:[A-Za-z0-9_./:@+=-]*[A-Za-z0-9/=+])?")
+_NOT_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
 
 
 class Credentials:
@@ -126,3 +130,48 @@ def _name_in(certificate: str) -> str | None:
     der = base64.b64decode(body)
     start = der.find(_NODE_PREFIX)
     return der[start + len(_NODE_PREFIX) : start + der[start - 1]].decode() if start > 0 else None
+
+
+def load_kubeconfig(text: str) -> Any:
+    """The YAML library would be a tenth of the agent's memory, and kubeadm's form needs none."""
+    lines: list[tuple[int, str]] = []
+    for line in text.strip("\n").split("\n"):
+        indent = len(line) - len(line.lstrip(" "))
+        if line.startswith("- ", indent):
+            lines.append((indent, "-"))
+            indent += 2
+        lines.append((indent, line[indent:]))
+    lines = [(-1, ""), *reversed(lines)]
+    with contextlib.suppress(ValueError):
+        config = _block(lines)
+        if len(lines) == 1:
+            return config
+    return load_yaml(text)
+
+
+def _block(lines: list[tuple[int, str]]) -> Any:
+    """Takes one list or map off the end. Raises ValueError for all but plain words in blocks."""
+    indent, first = lines[-1]
+    if first == "-":
+        items = []
+        while lines[-1] == (indent, "-"):
+            lines.pop()
+            if lines[-1][0] <= indent:
+                raise ValueError
+            items.append(_block(lines))
+        return items
+    entries = {}
+    while lines[-1][0] == indent and lines[-1][1] != "-":
+        entry = _ENTRY.fullmatch(lines.pop()[1])
+        if not entry or entry[1].lower() in _NOT_WORDS:
+            raise ValueError
+        key, value = entry.groups()
+        if value is None and (lines[-1][0] > indent or lines[-1] == (indent, "-")):
+            entries[key] = _block(lines)
+        elif value in ("{}", "true", "false", "null"):
+            entries[key] = json.loads(value)
+        elif value and _WORD.fullmatch(value) and value.lower() not in _NOT_WORDS:
+            entries[key] = value
+        else:
+            raise ValueError
+    return entries

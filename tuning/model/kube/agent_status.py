@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Optional
 
+from tuning.model.allocation import Reservation
+from tuning.model.blkio import IoProblem
 from tuning.model.kube.node_status import Figure
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
-from tuning.model.reservation import Reservation
-from tuning.model.sections.blkio import IoProblem
 
 
 @dataclass(frozen=True)

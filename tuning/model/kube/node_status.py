@@ -1,18 +1,21 @@
-"""What the agent keeps in an annotation on its Node, for `nodetune status`."""
+"""What a node uses, what its Node object says, and what the agent keeps there for `status`."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, Optional
 
 from tuning.model import codec
+from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.sections.colocation import BATCH_RESOURCES
+from tuning.model.intent import BATCH_RESOURCES
+from tuning.model.quantity import parse_bytes, parse_millis
 
 STATUS_ANNOTATION = "nodetune.io/status"
 STATUS_VERSION = 1
 BATCH_CPU, BATCH_MEMORY, SUPPRESSION = "batch CPU", "batch memory", "suppression"
+CPU, MEMORY = 0, 1
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,40 @@ def published_status(node: dict[str, Any]) -> NodeStatus:
     except (ValueError, RecursionError):
         return NodeStatus()
     return replace(ours, resources=tuple(n for n in ours.resources if n in BATCH_RESOURCES))
+
+
+class Amounts(NamedTuple):
+    """Indexed by CPU and MEMORY."""
+
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Usage:
+    node: Amounts
+    all_pods: Amounts
+    pods: dict[str, Amounts]  # by UID; a pod has no sample until it has been seen twice
+
+    def system(self, resource: int) -> int:
+        return max(0, self.node[resource] - self.all_pods[resource])
+
+
+@dataclass(frozen=True)
+class NodeFacts:
+    reservation: Optional[str] = None  # the annotation's text
+    kubelet_reserved: Amounts = field(default_factory=Amounts)
+    batch_resources: tuple[str, ...] = ()  # those that the agent advertises
+
+
+def node_facts(node: dict[str, Any]) -> NodeFacts:
+    status = node.get("status", {})
+    capacity, allocatable = status.get("capacity", {}), status.get("allocatable", {})
+    gaps = (
+        max(0, parse(capacity.get(name, "0")) - parse(allocatable.get(name, "0")))
+        for name, parse in (("cpu", parse_millis), ("memory", parse_bytes))
+    )
+    annotations = node["metadata"].get("annotations", {})
+    return NodeFacts(
+        annotations.get(RESERVATION_ANNOTATION), Amounts(*gaps), published_status(node).resources
+    )

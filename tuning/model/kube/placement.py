@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from tuning.model.idset import EMPTY, IdSet, union
-from tuning.model.sections.qos import DEDICATED
+from tuning.model.intent import DEDICATED
 
 CHECKPOINT_VERSION = 1
 

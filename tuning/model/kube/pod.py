@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuning.model.blkio import IO_ANNOTATIONS
 from tuning.model.quantity import parse_bytes, parse_millis
-from tuning.model.sections.blkio import IO_ANNOTATIONS
 from tuning.model.topology import HUGE_PAGES
 
 LONGEST_VALUE = 4096

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list
+from tuning.model.kernel import key_of
 from tuning.model.quantity import exact_bytes
-from tuning.model.sections.kernel import key_of
 from tuning.profile.importers.draft import Draft, Value
 from tuning.profile.importers.fields import Field
 from tuning.profile.kernel_models import BootSection

@@ -6,9 +6,9 @@ from tuning.features.kernel import knobs
 from tuning.features.kubelet.rules import STRICT, why_unusable
 from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, format_list, parse_list
+from tuning.model.kernel import key_of
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.kube.kubelet_config import pod_scheme
-from tuning.model.sections.kernel import key_of
 from tuning.model.snapshot import Fields, Snapshot
 from tuning.profile.importers import kubelet_fields
 from tuning.profile.importers.command_line import Word, carry_command_line, listed_cpus

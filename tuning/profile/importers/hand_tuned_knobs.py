@@ -6,8 +6,8 @@ from tuning.features.kernel import knobs
 from tuning.features.kernel.huge_pages import found_counts
 from tuning.model import layout
 from tuning.model.idset import EMPTY, IdSet, parse_list
+from tuning.model.kernel import ALL, QUIET
 from tuning.model.quantity import exact_bytes
-from tuning.model.sections.kernel import ALL, QUIET
 from tuning.model.setting import MISSING, Target
 from tuning.model.snapshot import Snapshot
 from tuning.profile.importers.command_line import put_huge_pages

@@ -1,1 +1,0 @@
-"""The profile's sections, as frozen values."""

@@ -5,7 +5,7 @@ version: 1
 extends: numa-isolated.yaml
 
 kernel:
-  lowLatency: true # docs/kernel.md lists what this stands for
+  lowLatency: true # docs/guides/low-latency.md lists what this stands for
   hugePages:
     - {size: 2Mi, count: 512, numaNodes: isolated} # on each isolated NUMA node
   # power:

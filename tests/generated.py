@@ -124,24 +124,21 @@ def example_snapshots() -> dict[str, Snapshot]:
     }
 
 
-def _with_tables(page: str, **tables: str) -> str:
-    for name, table in tables.items():
-        start, end = f"<!-- generated: {name} -->\n", f"<!-- end: {name} -->"
-        before, _, after = re.split(f"({re.escape(start)}.*{re.escape(end)})", page, flags=re.S)
-        page = before + start + table + end + after
-    return page
+def _with_table(name: str, table: str) -> dict[Path, str]:
+    page = ROOT / f"docs/reference/{name}.md"
+    start, end = f"<!-- generated: {name} -->\n", f"<!-- end: {name} -->"
+    pattern = f"{re.escape(start)}.*{re.escape(end)}"
+    before, after = re.split(pattern, page.read_text("utf-8"), flags=re.S)
+    return {page: before + start + table + end + after}
 
 
 def generated_files() -> dict[Path, str]:
-    profile, page = json_schema(ProfileFile), ROOT / "docs/profile.md"
+    profile = json_schema(ProfileFile)
     return {
         ROOT / "profiles/schema.json": json.dumps(profile, indent=2) + "\n",
         ROOT / "docs/plan.svg": picture("plan --offline --limit trading-1.example.com"),
-        page: _with_tables(
-            page.read_text("utf-8"),
-            profile=reference_table(profile),
-            inventory=reference_table(json_schema(InventoryFile)),
-        ),
+        **_with_table("profile", reference_table(profile)),
+        **_with_table("inventory", reference_table(json_schema(InventoryFile))),
         **{
             ROOT / f"inventory/snapshots/{name}.json": codec.to_json(snapshot)
             for name, snapshot in example_snapshots().items()

@@ -1,5 +1,5 @@
-"""Koordinator's known answers, through our own functions. docs/colocation.md gives the reason
-for each case that is named here."""
+"""Koordinator's known answers, through our own functions. docs/reference/peers.md gives the
+reason for each case that is named here."""
 
 import json
 from dataclasses import replace

@@ -13,7 +13,6 @@ from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, error_code
 from tuning.cli.output import Output
 from tuning.cli.targets import Target
-from tuning.fleet.fit.kube_files import read_objects
 from tuning.fleet.job import Goal
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.quantity import counted
@@ -24,6 +23,7 @@ from tuning.profile.importers.hand_tuned import import_node
 from tuning.profile.importers.objects import import_object
 from tuning.profile.importers.text import settled_text
 from tuning.profile.importers.tuned import import_tuned, is_tuned
+from tuning.profile.kube_files import read_objects
 from tuning.profile.loader import load_profile
 from tuning.profile.yaml_file import read_text
 

@@ -11,9 +11,9 @@ from typing import Any
 from tuning.features.reporting import zones
 from tuning.features.reporting.zones import ZoneReport
 from tuning.fleet.cluster.node import ApiError
-from tuning.fleet.fit.kube_files import Value, read_objects
 from tuning.fleet.fit.zone_reports import read_report
 from tuning.model.errors import HostError, InputError, Problem, refusal
+from tuning.profile.kube_files import Value, read_objects
 
 _ADVICE = {
     401: "Log in again, or check --kubeconfig and --context.",

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tuning.fleet.fit.admission import peak_requests, qos_class
-from tuning.fleet.fit.kube_files import Value, read_objects
 from tuning.fleet.fit.workload import Amounts, Container, Workload
 from tuning.model.errors import InputError, Problem
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.quantity import parse_millis
+from tuning.profile.kube_files import Value, read_objects
 
 _CONTROLLERS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet")
 _TEMPLATE_AT = {

@@ -7,10 +7,10 @@ import re
 
 from tuning.features.reporting import zones as names
 from tuning.features.reporting.zones import NegativeCounterError, PlacementState, Zone, ZoneReport
-from tuning.fleet.fit.kube_files import Value
 from tuning.model import codec
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.quantity import parse_millis
+from tuning.profile.kube_files import Value
 
 HIGHEST_ZONE = 63
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tuning.fleet.inventory.ansible.hosts import hosts_of
 from tuning.fleet.inventory.ansible.ini_file import read_ini
-from tuning.fleet.inventory.ansible.tree import Tree, error_at
+from tuning.fleet.inventory.ansible.tree import Tree
 from tuning.fleet.inventory.ansible.yaml_files import MAX_BYTES, YamlFile
 from tuning.fleet.inventory.hosts import Host, load_inventory
 from tuning.fleet.inventory.node_groups import NodeFinder
 from tuning.model.errors import InputError
 from tuning.profile.yaml_file import read_text
+from tuning.profile.yaml_reader import error_at
 
 _OUR_KEY = re.compile(r"^(version|groups|defaults)\s*:", re.MULTILINE)
 _FIRST_LINE = re.compile(r"^[ \t]*([^#;\s].*)", re.MULTILINE)

@@ -5,27 +5,23 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from tuning.model.errors import InputError, Problem
 from tuning.model.idset import EMPTY, IdSet
+from tuning.profile.kube_files import Keys, Value
 from tuning.profile.values import id_list, truth
-from tuning.profile.yaml_file import MAX_DEPTH
-
-Keys = tuple[Any, ...]
-_LAYOUT = "Check the indentation, dashes and the space after each colon."
+from tuning.profile.yaml_reader import MAX_DEPTH
 
 
-class Field:
-    """A place in a document. Absent and null are the same, as they are to the API server."""
+class Field(Value):
+    """A place in a peer's document. Empty text counts as absent too."""
 
     def __init__(
         self, data: Any, locate: Callable[[Keys], str], keys: Keys = (), name: str = ""
     ) -> None:
-        self.data, self.name = data, name
-        self._locate, self._keys = locate, keys
+        super().__init__(data, locate, keys)
+        self.name = name
         self._children: dict[str | int, Field] = {}
         self._is_read = False
 
@@ -34,25 +30,9 @@ class Field:
         """One that belongs to no document."""
         return cls(data, lambda _: source, name=name)
 
-    @cached_property  # finding a line in JSON parses the file again
-    def source(self) -> str:
-        return self._locate(self._keys)
-
     @property
     def is_given(self) -> bool:
         return self.data not in (None, "", [], {})
-
-    def error(self, cause: str, fix: str) -> InputError:
-        return InputError(Problem(self.name, cause, fix, self.source))
-
-    def __getitem__(self, key: str) -> Field:
-        return self._child(key, self._as(dict, "keys and values").get(key))
-
-    def entries(self) -> dict[str, Field]:
-        return {str(key): self[key] for key in self._as(dict, "keys and values")}
-
-    def items(self) -> list[Field]:
-        return [self._child(index, each) for index, each in enumerate(self._as(list, "a list"))]
 
     def skip(self) -> None:
         """Count it, and all below it, as dealt with."""
@@ -60,9 +40,7 @@ class Field:
 
     def text(self, default: str = "") -> str:
         self.skip()
-        if isinstance(self.data, (bool, int, float)):
-            return json.dumps(self.data)
-        return str(self._as(str, "a single value")).strip() or default
+        return super().text().strip() or default
 
     def switch(self, default: bool = False) -> bool:
         text = self.text(str(default))
@@ -136,15 +114,11 @@ class Field:
     def _child(self, key: str | int, data: Any) -> Field:
         if key not in self._children:
             name = f"{self.name}.{key}".removeprefix(".")
-            self._children[key] = Field(data, self._locate, (*self._keys, key), name)
+            self._children[key] = Field(data, self.locate, (*self.keys, key), name)
         return self._children[key]
 
     def _as(self, kind: type, name: str) -> Any:
-        if self.data in (None, ""):
-            return kind()
-        if not isinstance(self.data, kind):
-            raise self.error(f"expected {name}", _LAYOUT)
-        return self.data
+        return kind() if self.data == "" else super()._as(kind, name)
 
 
 def _pieces(data: Any, depth: int) -> Iterator[str]:

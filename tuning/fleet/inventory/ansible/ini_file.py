@@ -9,8 +9,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.inventory.ansible.tree import Tree, Variable, error_at
+from tuning.fleet.inventory.ansible.tree import Tree, Variable
 from tuning.model.errors import InputError, Problem
+from tuning.profile.yaml_reader import error_at
 
 _SECTION = re.compile(r"\[\s*([^\s:\]]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?")
 _KINDS = ("hosts", "vars", "children")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuning.fleet.inventory.hosts import MAX_HOSTS, expand, parse_host
-from tuning.model.errors import InputError, Problem
+from tuning.profile.yaml_reader import error_at
 
 ALL = "all"
 VAULTED = object()  # stands for a value that only Ansible can decrypt
@@ -40,10 +40,6 @@ class Member:
     source: str
     groups: list[str] = field(default_factory=list)
     variables: Variables = field(default_factory=dict)
-
-
-def error_at(source: str, cause: str, fix: str) -> InputError:
-    return InputError(Problem("", cause, fix, source))
 
 
 class Tree:

@@ -1,6 +1,6 @@
 """Ansible's YAML: an inventory, and the files of variables beside it.
 
-Our own reader is too strict for these: they have tags, repeat keys, and are often all comments.
+They are YAML 1.1, have tags, repeat keys, and are often all comments.
 """
 
 from __future__ import annotations
@@ -13,28 +13,30 @@ import yaml
 from yaml.constructor import SafeConstructor
 from yaml.nodes import MappingNode, Node, ScalarNode
 
-from tuning.fleet.inventory.ansible.tree import ALL, VAULTED, Tree, Variable, Variables, error_at
+from tuning.fleet.inventory.ansible.tree import ALL, VAULTED, Tree, Variable, Variables
 from tuning.profile.section import nearest
-from tuning.profile.yaml_file import MAX_DEPTH, MAX_VALUES, read_text
+from tuning.profile.yaml_file import read_text
+from tuning.profile.yaml_reader import MAX_DEPTH, YamlReader, error_at, is_null
 
 MAX_BYTES = 16 << 20
 _GROUP_KEYS = ("hosts", "children", "vars")
 _SUFFIXES = ("", ".yml", ".yaml", ".json")
 
 
-class YamlFile:
+class YamlFile(YamlReader):
+    max_depth = 2 * MAX_DEPTH
+
     def __init__(self, text: str, path: Path) -> None:
-        self._path, self._nodes = path, 0
-        self._limit = MAX_VALUES + len(text)  # only aliases can lead past it
+        super().__init__(text, path)
+        self.max_values += len(text)  # only aliases can lead past it
         try:
-            self._root = yaml.compose(text, yaml.SafeLoader)
+            self._root = yaml.compose(text, self.loader)
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-            mark = getattr(error, "problem_mark", None)
-            raise error_at(
-                f"{path}:{mark.line + 1 if mark else 1}",
-                "not valid YAML",
-                "Check the indentation, quotes and brackets up to here. Use spaces, not tabs.",
-            ) from None
+            raise self.syntax_error(error) from None
+
+    def explain(self, problem: str | None, line: str) -> tuple[str, str]:
+        fix = "Check the indentation, quotes and brackets up to here. Use spaces, not tabs."
+        return "not valid YAML", fix  # `problem` may quote a password
 
     def has_groups(self) -> bool:
         """Whether it is shaped like Ansible's inventories, and not like our files."""
@@ -51,7 +53,7 @@ class YamlFile:
         )
 
     def tree(self) -> Tree:
-        tree = Tree(f"{self._path}:1")
+        tree = Tree(f"{self.path}:1")
         for name, node, source in self._items(self._root):
             if name == "plugin":
                 fix = "Save its hosts with `ansible-inventory --list --yaml`, and use that file."
@@ -78,34 +80,28 @@ class YamlFile:
                 raise error_at(place, "a group has no such key", nearest(key, _GROUP_KEYS))
 
     def _names(self, node: Node) -> Iterator[tuple[str, Any, str]]:
-        if isinstance(node, ScalarNode) and not _is_null(node):
-            return iter([(node.value, None, self._source(node))])
+        if isinstance(node, ScalarNode) and not is_null(node):
+            return iter([(node.value, None, self.source(node))])
         return self._items(node)
 
     def _variables(self, node: Node | None) -> Variables:
         return {
-            key: Variable(self._plain(value, 0), source, value.tag != "!unsafe")
+            key: Variable(self.plain(value), source, value.tag != "!unsafe")
             for key, value, source in self._items(node)
         }
 
-    def _plain(self, node: Node, depth: int) -> Any:
-        self._count(node, depth)
-        if node.tag == "!vault":
-            return VAULTED
-        if isinstance(node, MappingNode):
-            return {key: self._plain(value, depth + 1) for key, value, _ in self._items(node)}
-        if not isinstance(node, ScalarNode):
-            return [self._plain(item, depth + 1) for item in node.value]
-        if node.tag.endswith(":bool"):
-            return node.value.lower() in ("true", "yes", "on")
-        return None if _is_null(node) else node.value
+    def plain(self, node: Any, field: str = "", depth: int = 0) -> Any:
+        return VAULTED if node.tag == "!vault" else super().plain(node, field, depth)
+
+    def mapping(self, node: Any, field: str, depth: int) -> dict[str, Any]:
+        return {key: self.plain(value, key, depth + 1) for key, value, _ in self._items(node)}
 
     def _items(self, node: Node | None, depth: int = 0) -> Iterator[tuple[str, Node, str]]:
-        if node is None or _is_null(node):
+        if node is None or is_null(node):
             return
-        self._count(node, depth)
+        self.count(node, depth)
         wrong = error_at(
-            self._source(node),
+            self.source(node),
             "expected keys and values",
             "Write each as `name:` on a line of its own, with no dash.",
         )
@@ -118,21 +114,8 @@ class YamlFile:
         for key, value in {str(pair[0].value): pair for pair in node.value}.values():
             if not isinstance(key, ScalarNode):
                 fix = 'Put a value that starts with {{ in quotes: "{{ name }}".'
-                raise error_at(self._source(key), "a key must be a plain word", fix)
-            yield key.value, value, self._source(key)
-
-    def _count(self, node: Node, depth: int) -> None:
-        self._nodes += 1
-        if depth > 2 * MAX_DEPTH or self._nodes > self._limit:
-            fix = "Flatten it, and check that no alias contains itself."
-            raise error_at(self._source(node), "it nests or expands too far", fix)
-
-    def _source(self, node: Any) -> str:
-        return f"{self._path}:{node.start_mark.line + 1}"
-
-
-def _is_null(node: Node) -> bool:
-    return node.tag.endswith(":null")
+                raise error_at(self.source(key), "a key must be a plain word", fix)
+            yield key.value, value, self.source(key)
 
 
 def read_variables(folder: Path, name: str, warn: Callable[[str], None]) -> Variables:

@@ -5,38 +5,45 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from tuning.model.errors import InputError, Problem
 from tuning.profile.yaml_file import read_text
+from tuning.profile.yaml_reader import YamlReader
 
 MAX_BYTES = 256 << 20  # the Nodes of a large cluster
 MAX_DEPTH = 100
 
-_Keys = tuple[Any, ...]
+Keys = tuple[Any, ...]
+V = TypeVar("V", bound="Value")
 
 
-@dataclass(frozen=True)
 class Value:
     """A place in an object. Absent and null are the same, as they are to the API server."""
 
-    data: Any
-    locate: Callable[[_Keys], str]
-    keys: _Keys = ()
+    def __init__(self, data: Any, locate: Callable[[Keys], str], keys: Keys = ()) -> None:
+        self.data, self.locate, self.keys = data, locate, keys
 
-    def __getitem__(self, key: str) -> Value:
-        return Value(self._as(dict, "keys and values").get(key), self.locate, (*self.keys, key))
+    @cached_property
+    def name(self) -> str:
+        return ".".join(map(str, self.keys))
 
-    def entries(self) -> dict[str, Value]:
+    @cached_property  # finding a line in JSON parses the file again
+    def source(self) -> str:
+        return self.locate(self.keys)
+
+    def __getitem__(self: V, key: str) -> V:
+        return self._child(key, self._as(dict, "keys and values").get(key))
+
+    def entries(self: V) -> dict[str, V]:
         return {str(key): self[key] for key in self._as(dict, "keys and values")}
 
-    def items(self) -> list[Value]:
-        listed = enumerate(self._as(list, "a list"))
-        return [Value(each, self.locate, (*self.keys, index)) for index, each in listed]
+    def items(self: V) -> list[V]:
+        return [self._child(index, each) for index, each in enumerate(self._as(list, "a list"))]
 
     def text(self, default: str = "") -> str:
         if isinstance(self.data, (bool, int, float)):
@@ -44,16 +51,18 @@ class Value:
         return str(self._as(str, "a single value")) or default
 
     def problem(self, cause: str, fix: str) -> Problem:
-        return Problem(".".join(map(str, self.keys)), cause, fix, self.locate(self.keys))
+        return Problem(self.name, cause, fix, self.source)
 
     def error(self, cause: str, fix: str) -> InputError:
         return InputError(self.problem(cause, fix))
 
+    def _child(self: V, key: str | int, data: Any) -> V:
+        return type(self)(data, self.locate, (*self.keys, key))
+
     def _as(self, kind: type, name: str) -> Any:
         if self.data is not None and not isinstance(self.data, kind):
-            raise self.error(
-                f"expected {name}", "Check the indentation, dashes and the space after each colon."
-            )
+            fix = "Check the indentation, dashes and the space after each colon."
+            raise self.error(f"expected {name}", fix)
         return kind() if self.data is None else self.data
 
 
@@ -63,7 +72,7 @@ def read_objects(path: Path) -> list[tuple[str, Value]]:
     try:
         documents = list(_json_documents(text, path))
     except (ValueError, RecursionError):  # JSON is YAML too, and that reader names the line
-        documents = _yaml_documents(text, path)
+        documents = _KubeYaml(text, path).documents()
     return [each for document in documents for each in _opened(document, "")]
 
 
@@ -94,8 +103,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _json_locator(text: str, start: int, end: int, path: Path) -> Callable[[_Keys], str]:
-    def locate(keys: _Keys) -> str:
+def _json_locator(text: str, start: int, end: int, path: Path) -> Callable[[Keys], str]:
+    def locate(keys: Keys) -> str:
         above = text.count("\n", 0, start)
         try:
             root = yaml.compose(text[start:end].replace("\t", " "), _Loader)
@@ -125,36 +134,35 @@ for _tag in ("bool", "int", "float", "timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
-def _yaml_documents(text: str, path: Path) -> list[Value]:
-    def document(root: yaml.Node) -> Value:
-        return Value(_Loader("").construct_document(root), lambda at: f"{path}:{_line(root, at)}")
+class _KubeYaml(YamlReader):
+    """YAML 1.1, through libyaml: a cluster's Nodes are many megabytes. Aliases stay shared."""
 
-    try:
-        _check_nesting(text)
-        return [document(root) for root in yaml.compose_all(text, _Loader)]
-    except yaml.YAMLError as error:
-        raise InputError(_syntax_problem(error, text, path)) from None
+    loader = _Loader
+
+    def documents(self) -> list[Value]:
+        def document(root: yaml.Node) -> Value:
+            data = _Loader("").construct_document(root)
+            return Value(data, lambda keys: f"{self.path}:{_line(root, keys)}")
+
+        try:
+            return list(map(document, self.roots()))
+        except yaml.YAMLError as error:
+            raise self.syntax_error(error) from None
+
+    def check(self, event: Any, anchors: list[str | None]) -> None:
+        is_loop = isinstance(event, yaml.AliasEvent) and event.anchor in anchors
+        if is_loop or len(anchors) > MAX_DEPTH:
+            problem = f"nesting deeper than {MAX_DEPTH} levels, or an alias inside itself"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+
+    def explain(self, problem: str | None, line: str) -> tuple[str, str]:
+        fix = "Render the template first, as `helm template` does." if "{{" in line else ""
+        if problem and problem.startswith("duplicate key"):
+            fix = "Keep one of the two, or put --- between two objects."
+        return f"not valid YAML or JSON: {problem or 'a control character'}", fix
 
 
-def _check_nesting(text: str) -> None:
-    """On the flat stream of events, before anything recursive sees the file."""
-    anchors: list[str | None] = []
-    event: Any
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            anchors.append(event.anchor)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchors.pop()
-        if len(anchors) > MAX_DEPTH or (
-            isinstance(event, yaml.AliasEvent) and event.anchor in anchors
-        ):
-            raise yaml.MarkedYAMLError(
-                problem=f"nesting deeper than {MAX_DEPTH} levels, or an alias inside itself",
-                problem_mark=event.start_mark,
-            )
-
-
-def _line(node: Any, keys: _Keys) -> int:
+def _line(node: Any, keys: Keys) -> int:
     """Of the key, or of its nearest ancestor that the file has."""
     mark = node.start_mark
     for key in keys:
@@ -168,21 +176,3 @@ def _line(node: Any, keys: _Keys) -> int:
             break
         mark, node = found[-1]
     return int(mark.line) + 1
-
-
-def _syntax_problem(error: yaml.YAMLError, text: str, path: Path) -> Problem:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        line, cause = error.problem_mark.line, str(error.problem)
-    else:
-        line, cause = text.count("\n", 0, getattr(error, "position", 0)), "a control character"
-    content = "".join(text.split("\n")[line : line + 1])
-    fix = "Check the indentation, quotes and brackets up to here."
-    if cause.startswith("duplicate key"):
-        fix = "Keep one of the two, or put --- between two objects."
-    elif "{{" in content:
-        fix = "Render the template first, as `helm template` does."
-    elif content.lstrip().startswith("```"):
-        fix = "Remove the ``` lines: they are Markdown."
-    elif "\t" in content:
-        fix = "Use spaces, not tabs."
-    return Problem("", f"not valid YAML or JSON: {cause}", fix, f"{path}:{line + 1}")

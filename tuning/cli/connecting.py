@@ -13,8 +13,9 @@ from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.inventory.passwords import default_password
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rules import format_time
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.errors import refusal
 from tuning.model.quantity import counted
+from tuning.profile.yaml_reader import error_at
 
 if TYPE_CHECKING:
     from tuning.fleet.transport.session import Session
@@ -52,9 +53,7 @@ def _open_session(hosts: list[Host], jobs: list[Job]) -> Session:
     for host in hosts:
         for name, key in (("key", host.key), ("jumpKey", host.jump_key)):
             if key and not key.is_file():
-                raise InputError(
-                    Problem(name, f"there is no file {key}", "Check the path.", host.source)
-                )
+                raise error_at(host.source, f"there is no file {key}", "Check the path.", name)
     for password in {host.sudo_password or default_password() for host in hosts}:
         password.reveal()  # so that a missing one stops the command before any login
     use_gevent()

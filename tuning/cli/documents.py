@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tuning.features.noise.report import NoiseReport, Tally
 from tuning.features.pods.capacity import pool_loads
 from tuning.fleet.job import Job
-from tuning.model.idset import format_list
+from tuning.model.idset import IdSet, format_list
 from tuning.model.noise import Source
 from tuning.model.wire import Result
 
@@ -72,6 +72,10 @@ def _checks(job: Job) -> list[dict[str, Any]]:
     ]
 
 
+def lists(sets: Mapping[str, IdSet]) -> dict[str, str]:
+    return {name: format_list(ids) for name, ids in sets.items()}
+
+
 def plan_entry(job: Job) -> dict[str, Any]:
     allocation = job.plan.desired.allocation if job.plan else None
     loads = (
@@ -81,12 +85,8 @@ def plan_entry(job: Job) -> dict[str, Any]:
         "name": job.name,
         "error": job.error,
         "warnings": job.warnings,
-        "cpus": {name: format_list(ids) for name, ids in allocation.cpus.items()}
-        if allocation
-        else {},
-        "mems": {name: format_list(ids) for name, ids in allocation.mems.items()}
-        if allocation
-        else {},
+        "cpus": lists(allocation.cpus) if allocation else {},
+        "mems": lists(allocation.mems) if allocation else {},
         "reasons": allocation.reasons if allocation else {},
         "pools": {
             load.name: {

@@ -11,6 +11,7 @@ from tuning.fleet.offline.comparison import Baseline, Comparer
 from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
 from tuning.model.errors import InputError, Problem
 from tuning.profile.loader import Profile, load_profile
+from tuning.profile.yaml_reader import error_at
 
 
 def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
@@ -18,14 +19,8 @@ def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
     profiles, problems = {}, []
     for path, host in {host.profile: host for host in reversed(hosts)}.items():
         if path and host.source and not path.exists():
-            problems.append(
-                Problem(
-                    "profile",
-                    f"there is no file {path}",
-                    "Give a path relative to the inventory.",
-                    host.source,
-                )
-            )
+            fix = "Give a path relative to the inventory."
+            problems.append(Problem("profile", f"there is no file {path}", fix, host.source))
         elif path:
             try:
                 profiles[path] = load_profile(path)
@@ -48,7 +43,7 @@ def jobs_for(hosts: list[Host], goal: Goal, allow_drain: bool) -> list[Job]:
                     if host.source
                     else "Add -p PROFILE."
                 )
-                raise InputError(Problem("", f"{host.name} has no profile", fix, host.source))
+                raise error_at(host.source, f"{host.name} has no profile", fix)
     return [
         Job(
             host.name,
@@ -80,7 +75,7 @@ def examined_offline(
             if target.offline and not path.exists():
                 cause = f"{host.name} has no snapshot at {path}"
                 fix = "Record one with `nodetune snapshot`."
-                raise InputError(Problem("", cause, fix, host.source))
+                raise error_at(host.source, cause, fix)
             jobs[index] = examine(job, shared.get(job.name) or snapshots.load(path))
         except InputError as error:
             job.fail(str(error), input_is_bad=True)

@@ -35,6 +35,7 @@ _COMMANDS = {
     "manifests": "manifests.manifests",
     "import": "importing.import_",
 }
+_REPORTED = (InputError, HostError, click.ClickException, click.Abort, KeyboardInterrupt, OSError)
 _ABOUT_NODES = ("status", "fit")  # their documents list nodes, not hosts
 
 
@@ -66,14 +67,7 @@ def run(arguments: Sequence[str]) -> int:
     """Every failure becomes a message and an exit code, and a document where one was asked for."""
     try:
         return int(nodetune.main(list(arguments), "nodetune", standalone_mode=False) or 0)
-    except (
-        InputError,
-        HostError,
-        click.ClickException,
-        click.Abort,
-        KeyboardInterrupt,
-        OSError,
-    ) as error:
+    except _REPORTED as error:
         return _report(error, arguments)
 
 

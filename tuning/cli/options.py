@@ -2,9 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
 import click
 
 from tuning.cli.output import Output
+
+PATH = click.Path(path_type=Path)
+Command = Callable[..., int]
+Option = Callable[[Command], Command]
+
+
+def with_options(command: Command, options: Sequence[Option]) -> Command:
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def output_option(name: str, text: str, required: bool = True) -> Option:
+    return click.option("-o", "--output", name, type=PATH, required=required, help=text)
+
 
 format_option = click.option(
     "--format",

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tuning.cli.options import diff_option, verbose_option
+from tuning.cli.options import Command, Option, diff_option, verbose_option, with_options
 from tuning.fleet.cluster.evictions import EMPTY_DIR, UNMANAGED
 from tuning.fleet.rules import (
     DRAIN,
@@ -21,8 +21,6 @@ from tuning.fleet.rules import (
     parse_words,
 )
 from tuning.model.errors import refusal
-
-_Option = Callable[[Callable[..., int]], Callable[..., int]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Choices:
     verbose: bool = False
 
 
-def _parsed(name: str, parse: Callable[[Any], Any], **settings: Any) -> _Option:
+def _parsed(name: str, parse: Callable[[Any], Any], **settings: Any) -> Option:
     def callback(_context: click.Context, _option: click.Parameter, given: Any) -> Any:
         try:
             return parse(given)
@@ -51,23 +49,23 @@ def _ruled(name: str, shown: Callable[[Any], str]) -> dict[str, Any]:
     return {"default": shown(getattr(Rules, name[2:].replace("-", "_"))), "show_default": True}
 
 
-def _count(name: str, least: int, text: str) -> _Option:
+def _count(name: str, least: int, text: str) -> Option:
     return click.option(
         name, type=click.IntRange(least), metavar="N", help=text, **_ruled(name, str)
     )
 
 
-def _share(name: str, least: int, text: str) -> _Option:
+def _share(name: str, least: int, text: str) -> Option:
     parse = functools.partial(parse_share, least=least)
     return _parsed(name, parse, metavar="N|N%", help=text, **_ruled(name, str))
 
 
-def _time(name: str, text: str, may_be_zero: bool = False) -> _Option:
+def _time(name: str, text: str, may_be_zero: bool = False) -> Option:
     parse = functools.partial(parse_time, may_be_zero=may_be_zero)
     return _parsed(name, parse, metavar="TIME", help=text, **_ruled(name, format_time))
 
 
-def _words(name: str, known: tuple[str, ...], text: str) -> _Option:
+def _words(name: str, known: tuple[str, ...], text: str) -> Option:
     def parse(given: tuple[str, ...]) -> frozenset[str]:
         return parse_words(",".join(given), known)
 
@@ -103,7 +101,7 @@ _OPTIONS = (
 )
 
 
-def rollout_options(command: Callable[..., int]) -> Callable[..., int]:
+def rollout_options(command: Command) -> Command:
     """Adds the options, and passes them on as one `choices`."""
 
     @functools.wraps(command)
@@ -120,7 +118,4 @@ def rollout_options(command: Callable[..., int]) -> Callable[..., int]:
             raise refusal("", "--kubeconfig or --context is empty", "Name one, or leave it out.")
         return command(choices=choices, **options)
 
-    wrapped: Callable[..., int] = gathered
-    for option in reversed(_OPTIONS):
-        wrapped = option(wrapped)
-    return wrapped
+    return with_options(gathered, _OPTIONS)

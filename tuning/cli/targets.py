@@ -6,40 +6,39 @@ import functools
 import getpass
 import socket
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tuning.cli.options import PATH, Command, with_options
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
 from tuning.fleet.inventory.hosts import Host, parse_host, select
 from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, recorded_nodes
 from tuning.fleet.inventory.passwords import DEFAULT_VARIABLE, Password
-from tuning.model.errors import HostError, InputError, Problem, refusal
+from tuning.model.errors import HostError, refusal
+from tuning.profile.yaml_reader import error_at
 
 DEFAULT_INVENTORY = Path("inventory/hosts.yaml")
-_PATH = click.Path(path_type=Path)
 _OPTIONS = (
     click.option(
         "-i",
         "--inventory",
-        type=_PATH,
+        type=PATH,
         help=f"An inventory, ours or Ansible's. [default: {DEFAULT_INVENTORY}]",
     ),
     click.option("--limit", multiple=True, metavar="PATTERN", help="Only these hosts or groups."),
     click.option("--offline", is_flag=True, help="Use the snapshots beside the inventory."),
     click.option(
-        "-p", "--profile", type=_PATH, help="A profile, for one machine or Ansible's inventory."
+        "-p", "--profile", type=PATH, help="A profile, for one machine or Ansible's inventory."
     ),
     click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="One machine, over SSH."),
-    click.option("--key", type=_PATH, help="The private key for --host."),
+    click.option("--key", type=PATH, help="The private key for --host."),
     click.option("--local", is_flag=True, help="The machine that this runs on."),
-    click.option(
-        "--machine", type=_PATH, help="A snapshot, or a folder that holds sys/ and proc/."
-    ),
+    click.option("--machine", type=PATH, help="A snapshot, or a folder that holds sys/ and proc/."),
     click.option("-K", "--ask-sudo-password", is_flag=True, help="Ask once, for all hosts."),
 )
 
@@ -119,7 +118,7 @@ class Target:
         return chosen, everyone
 
 
-def target_options(command: Callable[..., int]) -> Callable[..., int]:
+def target_options(command: Command) -> Command:
     """Adds the TARGET options, and passes them on as one `target`."""
 
     @functools.wraps(command)
@@ -130,7 +129,7 @@ def target_options(command: Callable[..., int]) -> Callable[..., int]:
         target.check()
         return command(target=target, **options)
 
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_OPTIONS), gathered)
+    return with_options(gathered, _OPTIONS)
 
 
 def _one_machine(target: Target) -> Host:
@@ -178,7 +177,7 @@ def _inventory(target: Target, output: Output, may_use_records: bool) -> list[Ho
     hosts = read_hosts(target.inventory_path, find_nodes, warn)
     if not hosts:
         fix = "Add some under a group's `hosts`."
-        raise InputError(Problem("groups", "there are no hosts", fix, str(target.inventory_path)))
+        raise error_at(str(target.inventory_path), "there are no hosts", fix, "groups")
     if target.profile:
         return [replace(host, profile=host.profile or target.profile) for host in hosts]
     return hosts

@@ -11,8 +11,8 @@ from tuning.profile.qos_models import NamespaceOrAll, one_or_many
 from tuning.profile.section import Section
 from tuning.profile.values import (
     AbsolutePath,
+    AnyCase,
     Micros,
-    any_case,
     io_limit,
     matching,
     percentage,
@@ -119,9 +119,7 @@ class BlkioSection(Section):
         None
     )
     """An LVM volume group."""
-    control: Optional[
-        Annotated[Literal["auto", "iocost", "bfq"], any_case("auto", "iocost", "bfq")]
-    ] = None
+    control: Optional[Annotated[Literal["auto", "iocost", "bfq"], AnyCase()]] = None
     """The mechanism that makes weights count; needed where neither is on yet. `auto` keeps one that
     is on, and otherwise takes BFQ for a spinning disk and iocost for flash."""
     weights: Optional[WeightsSection] = None

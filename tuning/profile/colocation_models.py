@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from tuning.model.errors import Problem
 from tuning.model.sections.colocation import Batch, BatchRule, Colocation, Eviction, Suppression
 from tuning.profile.section import Section
-from tuning.profile.values import any_case, duration, percentage, truth
+from tuning.profile.values import AnyCase, duration, percentage, truth
 from tuning.profile.yaml_file import Document
 
 STALE_ROUNDS = 3  # one late round must not withdraw the offer
@@ -16,9 +16,7 @@ EVICTION_GAP = 2
 
 Share = Annotated[float, percentage(0, 100)]
 Overcommit = Annotated[float, percentage(0, 400)]
-Policy = Annotated[
-    Literal["usage", "request", "maxUsageRequest"], any_case("usage", "request", "maxUsageRequest")
-]
+Policy = Annotated[Literal["usage", "request", "maxUsageRequest"], AnyCase()]
 
 
 def _percent(default: float) -> Any:
@@ -52,9 +50,7 @@ class BatchSection(Section):
     """Never offer more than this share of the CPU."""
     max_memory: Optional[Share] = None
     """Never offer more than this share of the memory."""
-    names: Annotated[Literal["koordinator", "katalyst"], any_case("koordinator", "katalyst")] = (
-        "koordinator"
-    )
+    names: Annotated[Literal["koordinator", "katalyst"], AnyCase()] = "koordinator"
     """Whose resource names to use: `kubernetes.io/batch-*`, or
     `resource.katalyst.kubewharf.io/reclaimed_*`."""
     window: Annotated[float, duration(5, 3600)] = Batch.window
@@ -81,7 +77,7 @@ class SuppressionSection(Section):
 
     threshold: Share = _percent(Suppression.threshold)
     """Reclaimed pods get what other work leaves of this share of the CPU."""
-    policy: Annotated[Literal["cpuset", "quota"], any_case("cpuset", "quota")] = "cpuset"
+    policy: Annotated[Literal["cpuset", "quota"], AnyCase()] = "cpuset"
     """Hold them to it by their CPUs, or by a CFS quota."""
     minimum: Optional[Share] = None
     """They keep at least this share of the CPU."""

@@ -29,7 +29,7 @@ from tuning.profile.kernel_values import (
     SysctlValue,
 )
 from tuning.profile.section import Section, nearest
-from tuning.profile.values import IdList, Switch, any_case, matching, truth, whole_number
+from tuning.profile.values import AnyCase, IdList, Switch, matching, truth, whole_number
 
 _STAGGERED_TICKS = "skew_tick=1"
 
@@ -115,7 +115,7 @@ class KernelSection(Section):
     workqueues: Optional[Switch] = None
     """Keep unbound kernel workers, kswapd and kcompactd off the quiet CPUs."""
     transparent_huge_pages: Optional[
-        Annotated[Literal["always", "madvise", "never"], any_case("always", "madvise", "never")]
+        Annotated[Literal["always", "madvise", "never"], AnyCase()]
     ] = None
     """When the kernel merges pages by itself."""
     huge_pages: list[HugePagesSection] = Field(default_factory=list)

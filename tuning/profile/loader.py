@@ -31,6 +31,7 @@ from tuning.profile.kernel_models import kernel_contradictions
 from tuning.profile.models import IsolatedSection, KubeletSection, ProfileFile
 from tuning.profile.section import Section, nearest, validated
 from tuning.profile.yaml_file import Document, load_yaml
+from tuning.profile.yaml_reader import error_at
 
 MAX_EXTENDS = 16
 
@@ -72,28 +73,14 @@ def _with_bases(path: Path, chain: list[Path]) -> Document:
     chain, source = [*chain, path], document.source_of("extends")
     base_path = Path(os.path.normpath(path.parent / str(base).strip()))
     if not os.path.isfile(base_path):
-        raise InputError(
-            Problem(
-                "extends",
-                f"there is no file {base_path}",
-                "Give a path relative to this profile.",
-                source,
-            )
-        )
+        fix = "Give a path relative to this profile."
+        raise error_at(source, f"there is no file {base_path}", fix, "extends")
     if any(base_path.samefile(each) for each in chain):
         cycle = " → ".join(map(str, [*chain, base_path]))
-        raise InputError(
-            Problem("extends", f"a cycle: {cycle}", "Remove one of these `extends`.", source)
-        )
+        raise error_at(source, f"a cycle: {cycle}", "Remove one of these `extends`.", "extends")
     if len(chain) >= MAX_EXTENDS:
-        raise InputError(
-            Problem(
-                "extends",
-                f"more than the limit of {MAX_EXTENDS} profiles in a chain",
-                "Merge some.",
-                source,
-            )
-        )
+        cause = f"more than the limit of {MAX_EXTENDS} profiles in a chain"
+        raise error_at(source, cause, "Merge some.", "extends")
     parent = _with_bases(base_path, chain)
     return Document(
         _merged(parent.data, document.data),

@@ -11,6 +11,7 @@ from tuning.profile.kernel_models import KernelSection
 from tuning.profile.qos_models import PoolName, QosSection
 from tuning.profile.section import Section
 from tuning.profile.values import (
+    AnyCase,
     CpuAmount,
     IdList,
     LocalPath,
@@ -19,7 +20,6 @@ from tuning.profile.values import (
     PlainFolder,
     Switch,
     Version,
-    any_case,
     duration,
     matching,
     whole_number,
@@ -35,7 +35,7 @@ class ReservedSection(Section):
     """Exactly which CPUs, in place of `cpus`."""
     memory: Optional[Memory] = None
     """The whole memory reservation. It replaces kubelet's own two figures."""
-    placement: Annotated[Literal["pack", "spread"], any_case("pack", "spread")] = "pack"
+    placement: Annotated[Literal["pack", "spread"], AnyCase()] = "pack"
     """`pack` takes the lowest cores. `spread` takes them evenly from the NUMA nodes that are not
     isolated."""
     confine: Switch = False
@@ -74,7 +74,7 @@ class IsolatedSection(Section):
         Annotated[str, matching(r"(/dev/)?\w[\w.:@-]*", "the name of a NIC or disk")]
     ] = None
     """With `numaNodeCount` or `cpus`: start at the NUMA node of this NIC or disk."""
-    memory: Annotated[Literal["shared", "exclusive"], any_case("shared", "exclusive")] = "shared"
+    memory: Annotated[Literal["shared", "exclusive"], AnyCase()] = "shared"
     """`exclusive` keeps everything else off the isolated NUMA nodes' memory too."""
 
     @model_validator(mode="after")
@@ -130,25 +130,16 @@ class TopologyOptionsSection(Section):
 class KubeletSection(Section):
     """Kubelet's resource managers. What is left out stays as kubelet has it."""
 
-    cpu_manager_policy: Optional[
-        Annotated[Literal["none", "static"], any_case("none", "static")]
-    ] = None
+    cpu_manager_policy: Optional[Annotated[Literal["none", "static"], AnyCase()]] = None
     """With `static`, kubelet pins pods itself, and `isolated` and sized pools are refused."""
     cpu_manager_policy_options: CpuOptionsSection = CpuOptionsSection.model_validate({})
-    memory_manager_policy: Optional[
-        Annotated[Literal["None", "Static"], any_case("None", "Static")]
-    ] = None
+    memory_manager_policy: Optional[Annotated[Literal["None", "Static"], AnyCase()]] = None
     """With `Static`, nodetune works out `reservedMemory` to the byte."""
     topology_manager_policy: Optional[
-        Annotated[
-            Literal["none", "best-effort", "restricted", "single-numa-node"],
-            any_case("none", "best-effort", "restricted", "single-numa-node"),
-        ]
+        Annotated[Literal["none", "best-effort", "restricted", "single-numa-node"], AnyCase()]
     ] = None
     """How strictly kubelet aligns a pod's resources."""
-    topology_manager_scope: Optional[
-        Annotated[Literal["container", "pod"], any_case("container", "pod")]
-    ] = None
+    topology_manager_scope: Optional[Annotated[Literal["container", "pod"], AnyCase()]] = None
     """What the topology manager aligns."""
     topology_manager_policy_options: TopologyOptionsSection = TopologyOptionsSection.model_validate(
         {}

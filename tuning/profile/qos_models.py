@@ -7,10 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tuning.model.intent import ISOLATED, RESERVED, SHARED, SYSTEM
 from tuning.model.sections.qos import DEDICATED, Qos, Rule, Trait
 from tuning.profile.section import Section
-from tuning.profile.values import Reader, Switch, any_case, matching
-
-_CLASSES = ("system", "dedicated", "shared", "reclaimed")
-_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+from tuning.profile.values import AnyCase, Reader, Switch, matching
 
 
 def _free_pool_name(name: str) -> str:
@@ -40,9 +37,9 @@ NamespaceOrAll = Annotated[str, matching(r"\*|[a-z0-9][a-z0-9-]{0,62}", 'a names
 class RuleSection(Section):
     """A pod that meets every condition given gets the class. In a list, one match is enough."""
 
-    pod_class: Annotated[
-        Literal["system", "dedicated", "shared", "reclaimed"], any_case(*_CLASSES)
-    ] = Field("shared", alias="class")
+    pod_class: Annotated[Literal["system", "dedicated", "shared", "reclaimed"], AnyCase()] = Field(
+        "shared", alias="class"
+    )
     """The class to give."""
     pool: Optional[PoolName] = None
     """With class `shared`, the pool."""
@@ -80,10 +77,7 @@ class RuleSection(Section):
 class TraitSection(Section):
     """A further annotation in which pods may ask for a pool, NUMA binding or a CPU partition."""
 
-    name: Annotated[
-        Literal["pool", "numaBinding", "numaExclusive", "cpuPartition"],
-        any_case("pool", "numaBinding", "numaExclusive", "cpuPartition"),
-    ]
+    name: Annotated[Literal["pool", "numaBinding", "numaExclusive", "cpuPartition"], AnyCase()]
     """What it says."""
     annotation: Key
     """The annotation."""
@@ -94,9 +88,7 @@ class TraitSection(Section):
 class QosSection(Section):
     """Which pods run where."""
 
-    best_effort: Annotated[Literal["shared", "reclaimed"], any_case("shared", "reclaimed")] = (
-        "shared"
-    )
+    best_effort: Annotated[Literal["shared", "reclaimed"], AnyCase()] = "shared"
     """The class of unmarked BestEffort pods."""
     namespaces: dict[SetName, Annotated[list[NamespaceOrAll], one_or_many]] = Field(
         default_factory=dict
@@ -104,7 +96,7 @@ class QosSection(Section):
     """For `dedicated`, `system` or a named pool, the namespaces that may claim it; `"*"` is all. By
     default, `kube-system` alone."""
     topology_policy: Annotated[
-        Literal["none", "best-effort", "restricted", "single-numa-node"], any_case(*_POLICIES)
+        Literal["none", "best-effort", "restricted", "single-numa-node"], AnyCase()
     ] = "best-effort"
     """For dedicated pods that ask for no NUMA binding."""
     rules: list[RuleSection] = Field(default_factory=list)

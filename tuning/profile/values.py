@@ -9,7 +9,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator
 from pydantic_core import CoreSchema, core_schema
@@ -263,6 +263,13 @@ def any_case(*words: str) -> BeforeValidator:
     if "yes" in words:
         spellings.update({word: "yes" if truth else "no" for word, truth in _TRUTH.items()})
     return BeforeValidator(lambda value: spellings.get(str(value).strip().lower(), value))
+
+
+class AnyCase:
+    """Annotated metadata: `any_case` of a Literal's own words."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        return any_case(*get_args(source)).__get_pydantic_core_schema__(source, handler)
 
 
 Version = Annotated[int, Reader(_version, "1", enum=[1, "1"])]

@@ -12,7 +12,7 @@ import tuning
 from tuning.cli import own_wheel
 from tuning.cli.documents import BAD_INPUT, DONE
 from tuning.cli.jobs import load_profiles
-from tuning.cli.options import format_option
+from tuning.cli.options import PATH, format_option
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
 from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
@@ -43,7 +43,7 @@ def _starter_files() -> dict[Path, bytes]:
 
 
 @click.command()
-@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
+@click.argument("folder", metavar="[DIR]", type=PATH, default=".")
 @click.option(
     "--ci", "only_ci", is_flag=True, help="Only add missing CI files, and renew the wheel."
 )
@@ -62,17 +62,8 @@ def init(folder: Path, only_ci: bool, output: Output) -> int:
         path for path, content in files.items() if path.exists() and path.read_bytes() != content
     ]
     if taken:
-        raise InputError(
-            *(
-                Problem(
-                    "",
-                    "exists already, so nothing was written",
-                    "Choose an empty folder.",
-                    str(path),
-                )
-                for path in taken
-            )
-        )
+        cause, fix = "exists already, so nothing was written", "Choose an empty folder."
+        raise InputError(*(Problem("", cause, fix, str(path)) for path in taken))
     if only_ci or not wheels:
         files[folder / _WHEEL] = own_wheel.own_wheel(starter)
     for path, content in files.items():
@@ -89,9 +80,7 @@ def init(folder: Path, only_ci: bool, output: Output) -> int:
 
 
 @click.command()
-@click.argument(
-    "files", metavar="FILE...", type=click.Path(path_type=Path), nargs=-1, required=True
-)
+@click.argument("files", metavar="FILE...", type=PATH, nargs=-1, required=True)
 @format_option
 def validate(files: tuple[Path, ...], output: Output) -> int:
     """Check profiles and inventories, and list every error."""

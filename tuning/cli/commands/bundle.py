@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from tuning.cli.documents import DONE
-from tuning.cli.options import format_option
+from tuning.cli.options import PATH, format_option, output_option
 from tuning.cli.output import Output
 from tuning.fleet.packaging.bundle import HEADER, bundle_text
 from tuning.host.machine import Machine
@@ -17,17 +17,8 @@ from tuning.profile.loader import load_profile
 
 
 @click.command()
-@click.option(
-    "-p", "--profile", type=click.Path(path_type=Path), required=True, help="The profile to carry."
-)
-@click.option(
-    "-o",
-    "--output",
-    "file",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="The script to write. Only an earlier bundle is replaced.",
-)
+@click.option("-p", "--profile", type=PATH, required=True, help="The profile to carry.")
+@output_option("file", "The script to write. Only an earlier bundle is replaced.")
 @format_option
 def bundle(profile: Path, file: Path, output: Output) -> int:
     """Write one file that tunes the machine it runs on.

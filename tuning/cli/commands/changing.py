@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import click
 from tuning.cli import documents
 from tuning.cli.connecting import connected, only_named
 from tuning.cli.documents import change_code, exit_code
-from tuning.cli.options import format_option
+from tuning.cli.options import PATH, Command, format_option
 from tuning.cli.output import Output
 from tuning.cli.rollout_options import Choices, host_timeout_option, rollout_options
 from tuning.cli.targets import Target, target_options
@@ -27,17 +26,14 @@ from tuning.model.errors import refusal
 _all_option = click.option("--all", "every_host", is_flag=True, help="Every host in the inventory.")
 
 
-def _change_options(command: Callable[..., int]) -> Callable[..., int]:
+def _change_options(command: Command) -> Command:
     return target_options(rollout_options(format_option(command)))
 
 
 @click.command()
 @_change_options
 @click.option(
-    "--plan",
-    "plan_file",
-    type=click.Path(path_type=Path),
-    help="Apply only what `plan --out` saved in this file.",
+    "--plan", "plan_file", type=PATH, help="Apply only what `plan --out` saved in this file."
 )
 @click.option(
     "--rollback-on-failure", is_flag=True, help="If failures stop the run, undo the hosts done."

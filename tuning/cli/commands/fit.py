@@ -9,26 +9,25 @@ import click
 from rich.text import Text
 
 from tuning.cli.documents import BAD_INPUT, DONE, FAILED
-from tuning.cli.options import format_option
+from tuning.cli.options import PATH, format_option
 from tuning.cli.output import Output
 from tuning.fleet.fit import admission as rules
 from tuning.fleet.fit.nodes import Candidate, from_cluster, from_files
 from tuning.fleet.fit.workload import Verdict, Workload
 from tuning.fleet.fit.workloads import read_workloads
-from tuning.model.errors import HostError, InputError, refusal
+from tuning.model.errors import refusal
 from tuning.model.quantity import counted
 
-_PATH = click.Path(path_type=Path)
 _NAMED = 3  # nodes in a warning that many share
 
 _Answers = Sequence[tuple[Candidate, Verdict]]
 
 
 @click.command()
-@click.argument("pod_file", metavar="POD.yaml", type=_PATH)
-@click.option("--topology", type=_PATH, help="NodeResourceTopology objects, in place of a cluster.")
-@click.option("--node", type=_PATH, help="Node objects, for the resources that each node has.")
-@click.option("--kubeconfig", type=_PATH, help="The cluster to ask; by default, kubectl's.")
+@click.argument("pod_file", metavar="POD.yaml", type=PATH)
+@click.option("--topology", type=PATH, help="NodeResourceTopology objects, in place of a cluster.")
+@click.option("--node", type=PATH, help="Node objects, for the resources that each node has.")
+@click.option("--kubeconfig", type=PATH, help="The cluster to ask; by default, kubectl's.")
 @click.option("--context", help="The kubeconfig's context to use.")
 @click.option("-n", "--namespace", default="default", help="For objects that name none.")
 @format_option
@@ -46,23 +45,18 @@ def fit(
     POD.yaml holds Pods, or workloads with a pod template; - is standard input.
     """
     warnings: list[str] = []
-    try:
-        if (topology or node) and (kubeconfig or context):
-            raise refusal(
-                "",
-                "both files and a cluster were given",
-                "Use --topology and --node, or --kubeconfig and --context.",
-            )
-        source = Path("/dev/stdin") if str(pod_file) == "-" else pod_file
-        workloads = read_workloads(source, namespace, warnings)
-        if topology or node:
-            nodes = from_files(topology, node, warnings)
-        else:
-            nodes = from_cluster(kubeconfig, context, warnings)
-    except (InputError, HostError) as error:
-        output.tell([str(error)])
-        output.document(error=str(error), nodes=[])
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    if (topology or node) and (kubeconfig or context):
+        raise refusal(
+            "",
+            "both files and a cluster were given",
+            "Use --topology and --node, or --kubeconfig and --context.",
+        )
+    source = Path("/dev/stdin") if str(pod_file) == "-" else pod_file
+    workloads = read_workloads(source, namespace, warnings)
+    if topology or node:
+        nodes = from_files(topology, node, warnings)
+    else:
+        nodes = from_cluster(kubeconfig, context, warnings)
     judged = [(each, [(n, _verdict(each, n)) for n in nodes]) for each in workloads]
     warnings += _node_warnings([pair for _, answers in judged for pair in answers])
     errors = [each.error for each in nodes if each.error]

@@ -11,6 +11,7 @@ import click
 
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, error_code
+from tuning.cli.options import PATH
 from tuning.cli.output import Output
 from tuning.cli.targets import Target
 from tuning.fleet.job import Goal
@@ -27,14 +28,12 @@ from tuning.profile.kube_files import read_objects
 from tuning.profile.loader import load_profile
 from tuning.profile.yaml_file import read_text
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command("import")
-@click.argument("file", type=_PATH, required=False)
+@click.argument("file", type=PATH, required=False)
 @click.option("--name", help="Which object, where FILE holds several.")
 @click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="Read a node over SSH.")
-@click.option("--key", type=_PATH, help="The private key for --host.")
+@click.option("--key", type=PATH, help="The private key for --host.")
 @click.option("--local", is_flag=True, help="Read the machine that this runs on.")
 @click.option("-K", "--ask-sudo-password", is_flag=True, help="Ask for it, for --host.")
 def import_(
@@ -70,17 +69,11 @@ def import_(
                 draft = import_node(job.snapshot, f"the node {job.name}")
         text = settled_text(draft, functools.partial(_problems, Path(scratch, "imported.yaml")))
     output.verbatim(text)
-    lost = len(draft.losses)
-    output.tell(
-        [
-            f"Imported {draft.title}. "
-            + (
-                f"Not carried over: {counted(lost, 'field')}, listed at the profile's end."
-                if lost
-                else "Every field was carried over."
-            )
-        ]
-    )
+    ending = "Every field was carried over."
+    if draft.losses:
+        lost = counted(len(draft.losses), "field")
+        ending = f"Not carried over: {lost}, listed at the profile's end."
+    output.tell([f"Imported {draft.title}. {ending}"])
     return DONE
 
 

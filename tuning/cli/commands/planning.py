@@ -13,7 +13,7 @@ from tuning.cli.baseline import read_baseline
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, WORK_REMAINS, error_code, exit_code
 from tuning.cli.jobs import examined_offline
-from tuning.cli.options import diff_option, verbose_option
+from tuning.cli.options import PATH, diff_option, verbose_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.fleet.job import Goal, Job
@@ -22,7 +22,6 @@ from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
 from tuning.fleet.views import alike, markdown
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.model.errors import HostError, InputError, refusal
-from tuning.model.idset import format_list
 
 
 @click.command()
@@ -31,9 +30,7 @@ from tuning.model.idset import format_list
 @diff_option
 @click.option("--check", is_flag=True, help="Exit 3 if anything would change.")
 @click.option("--against", metavar="GIT_REF", help="Offline: only what changed since a revision.")
-@click.option(
-    "--out", type=click.Path(path_type=Path), help="Also save the plan, for `apply --plan`."
-)
+@click.option("--out", type=PATH, help="Also save the plan, for `apply --plan`.")
 @click.option(
     "--format",
     "output",
@@ -108,6 +105,6 @@ def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) 
 def _before(job: Job) -> dict[str, Any]:
     held = job.snapshot.ledger.current.allocation if job.snapshot else None
     return {
-        "cpus_before": {name: format_list(ids) for name, ids in held.cpus.items()} if held else {},
+        "cpus_before": documents.lists(held.cpus) if held else {},
         "profile_changes": changed_sections(job),
     }

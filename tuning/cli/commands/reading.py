@@ -11,7 +11,7 @@ from rich.text import Text
 from tuning.cli import documents
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code
-from tuning.cli.options import format_option
+from tuning.cli.options import PATH, format_option, output_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
@@ -49,13 +49,7 @@ def topology(target: Target, output: Output) -> int:
 
 @click.command()
 @target_options
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    type=click.Path(path_type=Path),
-    help="[default: snapshots/ beside the inventory]",
-)
+@output_option("folder", "[default: snapshots/ beside the inventory]", required=False)
 @format_option
 def snapshot(target: Target, folder: Path | None, output: Output) -> int:
     """Record hosts, for planning offline."""
@@ -78,14 +72,7 @@ def snapshot(target: Target, folder: Path | None, output: Output) -> int:
 
 @click.command()
 @target_options
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="With an inventory, each host gets a folder in it.",
-)
+@output_option("folder", "With an inventory, each host gets a folder in it.")
 @format_option
 def render(target: Target, folder: Path, output: Output) -> int:
     """Write the files that an apply would, for image builds and review."""
@@ -129,9 +116,7 @@ def _watch_seconds(_context: click.Context, _option: click.Parameter, text: str 
     callback=_watch_seconds,
     help="Watch the isolated CPUs, and report the tasks, interrupts and ticks there.",
 )
-@click.option(
-    "--kubeconfig", type=click.Path(path_type=Path), help="Also check each Node in this cluster."
-)
+@click.option("--kubeconfig", type=PATH, help="Also check each Node in this cluster.")
 @click.option("--context", help="Also check each Node in this context's cluster.")
 @format_option
 def verify(
@@ -163,8 +148,5 @@ def verify(
             output.show(noise_lines(job.noise, verbose) if job.noise else [])
     output.document(hosts=[documents.verify_entry(job) for job in jobs])
     codes = {Status.OK: DONE, Status.PENDING: WORK_REMAINS}
-    return _finish(
-        jobs,
-        output,
-        exit_code(codes.get(each.status, FAILED) for job in jobs for each in job.checks),
-    )
+    code = exit_code(codes.get(each.status, FAILED) for job in jobs for each in job.checks)
+    return _finish(jobs, output, code)

@@ -22,13 +22,12 @@ from kubernetes import config
 from kubernetes.client import Configuration, rest
 
 import tuning
-from tuning.fleet.cluster.node import ApiError
+from tuning.fleet.cluster.node import MALFORMED, ApiError
 
 PAGE_SIZE = 500
 NODES = "/api/v1/nodes"
 JSON = "application/json"
 _TIMEOUT = urllib3.Timeout(connect=10, read=70)  # the server itself gives up after 60 s
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 T = TypeVar("T")
 
@@ -117,7 +116,7 @@ class Client:
                 reason = "that is not what a Kubernetes API server sends"
                 return read(json.loads(response.data))
             reason = _explanation(json.loads(response.data)) or reason
-        except _MALFORMED:
+        except MALFORMED:
             pass  # a proxy's page
         raise ApiError(self.name, response.status, " ".join(reason.split())[:500])
 

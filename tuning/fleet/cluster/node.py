@@ -11,6 +11,8 @@ from tuning.model.errors import HostError
 # The API server records who set each field. Unlike an annotation, that cannot go stale: once an
 # operator uncordons and cordons again, the cordon is theirs.
 FIELD_MANAGER = "nodetune"
+# What reading JSON of an unexpected shape can raise.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _WRONG_CLUSTER = "Check the context. `--no-cluster` goes on without one, and drains nothing."
 
 

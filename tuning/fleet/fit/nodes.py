@@ -12,8 +12,9 @@ from tuning.features.reporting import zones
 from tuning.features.reporting.zones import ZoneReport
 from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.fit.zone_reports import read_report
-from tuning.model.errors import HostError, InputError, Problem, refusal
+from tuning.model.errors import HostError, InputError, refusal
 from tuning.profile.kube_files import Value, read_objects
+from tuning.profile.yaml_reader import error_at
 
 _ADVICE = {
     401: "Log in again, or check --kubeconfig and --context.",
@@ -59,7 +60,7 @@ def _by_name(path: Path, kind: str, option: str) -> dict[str, Value]:
     if not named:
         kinds = ", ".join(sorted({found for found, _ in objects})) or "nothing"
         fix = f"Give {option} the output of `kubectl get {kind.lower()} -o yaml`."
-        raise InputError(Problem("", f"no {kind} here: the file holds {kinds}", fix, f"{path}:1"))
+        raise error_at(f"{path}:1", f"no {kind} here: the file holds {kinds}", fix)
     return named
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from tuning.fleet.fit.admission import peak_requests, qos_class
 from tuning.fleet.fit.workload import Amounts, Container, Workload
-from tuning.model.errors import InputError, Problem
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.quantity import parse_millis
 from tuning.profile.kube_files import Value, read_objects
+from tuning.profile.yaml_reader import error_at
 
 _CONTROLLERS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet")
 _TEMPLATE_AT = {
@@ -34,14 +34,8 @@ def read_workloads(path: Path, namespace: str, warnings: list[str]) -> list[Work
     ]
     if not workloads:
         kinds = ", ".join(sorted({kind or "an object with no kind" for kind, _ in objects}))
-        raise InputError(
-            Problem(
-                "",
-                f"no pod here: the file holds {kinds or 'nothing'}",
-                "Give a Pod, or a workload with a pod template, such as a Deployment.",
-                f"{path}:1",
-            )
-        )
+        fix = "Give a Pod, or a workload with a pod template, such as a Deployment."
+        raise error_at(f"{path}:1", f"no pod here: the file holds {kinds or 'nothing'}", fix)
     return workloads
 
 

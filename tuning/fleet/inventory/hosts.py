@@ -15,14 +15,14 @@ from pydantic.alias_generators import to_camel
 
 from tuning.fleet.inventory.node_groups import NodeFinder, NodeQuery, ask_cluster
 from tuning.fleet.inventory.passwords import Password
-from tuning.model.errors import InputError, Problem
+from tuning.model.errors import InputError, Problem, refusal
 from tuning.profile.section import Section, validated
 from tuning.profile.values import (
+    AnyCase,
     LocalPath,
     Reader,
     Switch,
     Version,
-    any_case,
     matching,
     whole_number,
 )
@@ -39,7 +39,6 @@ _SPEC = re.compile(
     rf"(?:({_USER})@)?(?:\[({_NAME})\](?::([0-9]{{1,5}}))?|([A-Za-z0-9_][A-Za-z0-9_.-]*):([0-9]{{1,5}})|({_NAME}))"
 )
 _PATHS = {"profile", "key", "jump_key", "ssh_config", "known_hosts", "sudo_password_file"}
-_ADDRESS_TYPES = ("InternalIP", "ExternalIP", "InternalDNS", "ExternalDNS", "Hostname", "name")
 
 
 def _jump(value: Any) -> str:
@@ -99,9 +98,7 @@ class Access(Section):
     """A file to read in place of ~/.ssh/config."""
     known_hosts: Optional[LocalPath] = None
     """A file to use in place of ~/.ssh/known_hosts."""
-    host_key_checking: Optional[
-        Annotated[Literal["yes", "accept-new", "no"], any_case("yes", "accept-new", "no")]
-    ] = None
+    host_key_checking: Optional[Annotated[Literal["yes", "accept-new", "no"], AnyCase()]] = None
     """As SSH's StrictHostKeyChecking. By default, what the SSH configuration says, or
     `accept-new`."""
     kubeconfig: Optional[LocalPath] = None
@@ -143,7 +140,7 @@ class Group(Access):
     """Also the cluster's Nodes with these labels, as for `kubectl get nodes -l`."""
     node_address: Annotated[
         Literal["InternalIP", "ExternalIP", "InternalDNS", "ExternalDNS", "Hostname", "name"],
-        any_case(*_ADDRESS_TYPES),
+        AnyCase(),
     ] = "InternalIP"
     """Which of such a Node's addresses to connect to."""
 
@@ -236,10 +233,8 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
             (f"groups.{group_name}.hosts.{index}", entry) for index, entry in enumerate(group.hosts)
         ]
         if group.selector:
-            field, cluster = (
-                f"groups.{group_name}.selector",
-                _access([inventory.defaults, group], path.parent),
-            )
+            field = f"groups.{group_name}.selector"
+            cluster = _access([inventory.defaults, group], path.parent)
             query = NodeQuery(
                 group_name,
                 group.selector,
@@ -262,14 +257,8 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
                     )
             except ValueError as error:
                 cause, _, fix = str(error).partition("\n")
-                problems.append(
-                    Problem(
-                        field,
-                        cause,
-                        fix or "Write a name such as worker-[01:40].example.com.",
-                        source,
-                    )
-                )
+                fix = fix or "Write a name such as worker-[01:40].example.com."
+                problems.append(Problem(field, cause, fix, source))
     if problems:
         raise InputError(*problems)
     return [_with_defaults(host, defaults) for host in hosts.values()]
@@ -324,11 +313,8 @@ def _joined(earlier: Optional[Host], host: Host) -> Host:
         return host
     merged: dict[str, Any] = {"groups": tuple(dict.fromkeys(earlier.groups + host.groups))}
     for key in _INHERITED:
-        values = [
-            each
-            for each in dict.fromkeys([getattr(earlier, key), getattr(host, key)])
-            if each is not None
-        ]
+        both = dict.fromkeys([getattr(earlier, key), getattr(host, key)])
+        values = [each for each in both if each is not None]
         if key == "address" and len(values) > 1:
             values = [each for each in values if each != host.name]
         if len(values) > 1:
@@ -349,22 +335,15 @@ def select(hosts: Sequence[Host], limits: Sequence[str]) -> list[Host]:
     chosen: set[str] = set()
     for pattern in (each.strip() for limit in limits for each in limit.split(",")):
         try:
-            matcher = re.compile(
-                "|".join(
-                    fnmatch.translate(each) for _, each in zip(range(MAX_HOSTS), expand(pattern))
-                )
-            )
+            globs = itertools.islice(expand(pattern), MAX_HOSTS)
+            matcher = re.compile("|".join(map(fnmatch.translate, globs)))
         except ValueError as error:
-            raise InputError(
-                Problem("--limit", str(error), "Write a pattern such as worker-[01:40]*.")
-            ) from None
+            fix = "Write a pattern such as worker-[01:40]*."
+            raise refusal("--limit", str(error), fix) from None
         names = {host.name for host in hosts if any(map(matcher.match, (host.name, *host.groups)))}
         if not names:
             groups = ", ".join(dict.fromkeys(group for host in hosts for group in host.groups))
-            raise InputError(
-                Problem(
-                    "--limit", f"no host or group matches {pattern!r}", f"The groups are: {groups}."
-                )
-            )
+            cause = f"no host or group matches {pattern!r}"
+            raise refusal("--limit", cause, f"The groups are: {groups}.")
         chosen |= names
     return [host for host in hosts if host.name in chosen]

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuning.fleet.cluster.node import ApiError
+from tuning.fleet.cluster.node import MALFORMED, ApiError
 from tuning.host.machine import Machine
-from tuning.model.errors import HostError, InputError, Problem
+from tuning.model.errors import HostError, InputError
 from tuning.profile.yaml_file import read_text
+from tuning.profile.yaml_reader import error_at
 
 _FIX = "Run `nodetune snapshot` where the cluster can be reached, and commit its files."
 
@@ -27,7 +28,7 @@ class NodeQuery:
     source: str
 
     def error(self, cause: str, fix: str) -> InputError:
-        return InputError(Problem(f"groups.{self.group}.selector", cause, fix, self.source))
+        return error_at(self.source, cause, fix, f"groups.{self.group}.selector")
 
 
 NodeFinder = Callable[[NodeQuery], Mapping[str, str]]  # to each Node's name and address
@@ -82,8 +83,8 @@ def recorded_nodes(folder: Path, query: NodeQuery) -> dict[str, str]:
             raise TypeError
         addresses = record.get("addresses", {}).get(query.address_type, {})
         nodes = {str(name): str(addresses.get(name, name)) for name in record["nodes"]}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise InputError(Problem("", "not a record of Nodes", _FIX, str(path))) from None
+    except MALFORMED:
+        raise error_at(str(path), "not a record of Nodes", _FIX) from None
     if asked != (query.selector, query.context):
         raise query.error(f"{path} was recorded with another selector or context", _FIX)
     return nodes

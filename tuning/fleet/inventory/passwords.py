@@ -6,7 +6,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuning.model.errors import InputError, Problem
+from tuning.model.errors import InputError
+from tuning.profile.yaml_reader import error_at
 
 DEFAULT_VARIABLE = "NODETUNE_SUDO_PASSWORD"
 _ELSEWHERE = f"Give it with --ask-sudo-password, or in {DEFAULT_VARIABLE}."
@@ -48,7 +49,7 @@ class Password:
         return os.environ[DEFAULT_VARIABLE]
 
     def _error(self, cause: str, fix: str) -> InputError:
-        return InputError(Problem("sudo password", cause, fix, self.source))
+        return error_at(self.source, cause, fix, "sudo password")
 
 
 def default_password() -> Password:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from tuning.fleet.job import Job
 from tuning.fleet.offline.kinds import MachineKind, MachineKinds, Memory, stand_ins
-from tuning.model.errors import HostError, InputError, Problem
+from tuning.model.errors import HostError
 from tuning.model.snapshot import Snapshot
 from tuning.profile.documents import MAX_SNAPSHOT_BYTES, load_snapshot
 from tuning.profile.loader import Profile
+from tuning.profile.yaml_reader import error_at
 
 _ANY_HOST = "\0"  # no path or name can hold it
 
@@ -51,7 +52,7 @@ def _assumed(folder: Path) -> Snapshot:
         return assumed_snapshot(Machine(folder))
     except HostError as error:
         fix = "Give a folder that holds a machine's sys/ and proc/."
-        raise InputError(Problem("", str(error), fix, str(folder))) from None
+        raise error_at(str(folder), str(error), fix) from None
 
 
 class Examiner:

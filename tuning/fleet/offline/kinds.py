@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tuning.fleet.cluster.node import MALFORMED
 from tuning.fleet.job import Job
 from tuning.model import codec
 from tuning.model.errors import InputError
@@ -63,15 +64,7 @@ class MachineKinds:
             if digest not in self._by_digest:
                 load_snapshot(path)  # for its checks
                 self._by_digest[digest] = MachineKind(codec.decode(Snapshot, data))
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-            InputError,
-        ):
+        except (OSError, InputError, *MALFORMED):
             return None
         return self._by_digest[digest], memory
 

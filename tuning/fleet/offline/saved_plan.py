@@ -12,8 +12,9 @@ from pathlib import Path
 from tuning.engine.diff import fingerprint
 from tuning.fleet.job import Job
 from tuning.model import codec
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.errors import refusal
 from tuning.model.setting import Impact
+from tuning.profile.yaml_reader import error_at
 
 VERSION = 1
 _KIND = "nodetune-plan"
@@ -85,7 +86,7 @@ def load(path: Path) -> dict[str, Reviewed]:
         source, cause = f"{path}:{error.lineno}", f"it is not JSON ({error.msg})"
     except (ValueError, RecursionError) as error:
         cause = str(error)
-    raise InputError(Problem("", f"this plan cannot be used: {cause}", _REVIEW, source))
+    raise error_at(source, f"this plan cannot be used: {cause}", _REVIEW)
 
 
 def hold_to(job: Job, reviewed: Reviewed) -> None:

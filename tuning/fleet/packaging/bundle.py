@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import inspect
 import json
 import os
 import zlib
-from importlib import resources
 
 import tuning
+from tuning.fleet.packaging import bundle_start
 from tuning.fleet.packaging.program import node_program
 from tuning.model import codec
 from tuning.model.bundle import BundledProfile
@@ -24,11 +25,7 @@ def bundle_text(profile: Profile) -> str:
     carried = json.dumps(codec.encode(BundledProfile(profile.intent, sources)))
     content = carried.encode() + b"\n" + node_program()
     packed = base64.encodebytes(zlib.compress(content, 9)).decode()
-    start = (
-        resources.files("tuning.fleet.packaging")
-        .joinpath("bundle_start.py")
-        .read_text(encoding="utf-8")
-    )
+    start = inspect.getsource(bundle_start)
     return (
         f"{HEADER}Profile {profile.name!a}, nodetune {tuning.__version__}.\n"
         "# Run as root, it tunes the machine that it runs on. See --help.\n"

@@ -61,15 +61,9 @@ class NodeHandle:
                     raise
                 obstacles, news = [str(error)], f"draining: {error}"
             if time.monotonic() >= deadline:
-                raise HostError(
-                    "\n".join(
-                        [
-                            f"the drain did not finish in {format_time(rules.drain_timeout)}",
-                            *obstacles,
-                            "Make room for the pod elsewhere, or raise --drain-timeout.",
-                        ]
-                    )
-                )
+                cause = f"the drain did not finish in {format_time(rules.drain_timeout)}"
+                fix = "Make room for the pod elsewhere, or raise --drain-timeout."
+                raise HostError("\n".join([cause, *obstacles, fix]))
             if news != said:
                 tell(said := news)
             stop.wait(POLL)

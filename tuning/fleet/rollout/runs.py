@@ -21,8 +21,9 @@ from typing import BinaryIO
 from tuning.fleet.job import Goal
 from tuning.fleet.transition import Transition
 from tuning.model import codec
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.errors import refusal
 from tuning.model.intent import Intent
+from tuning.profile.yaml_reader import error_at
 
 FOLDER_VARIABLE = "NODETUNE_RUNS"
 LAST = "last"
@@ -170,7 +171,7 @@ class Run:
                 run._size += len(text) + 1
             except (ValueError, KeyError, RecursionError) as error:
                 cause, fix = f"this run's record is damaged: {error}", "Delete the file."
-                raise InputError(Problem("", cause, fix, f"{path}:{number}")) from None
+                raise error_at(f"{path}:{number}", cause, fix) from None
         return run
 
 

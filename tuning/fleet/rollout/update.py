@@ -46,11 +46,8 @@ class HostUpdate:
         assert job.plan and job.snapshot and job.live, "only a planned job has an update"
         self.job, self.node, self._context = job, node, context
         self._link, self._rules = context.link, context.rules
-        self._wanted, self._snapshot, self._boot_id = (
-            job.plan.desired,
-            job.snapshot,
-            job.live.boot_id,
-        )
+        self._wanted, self._snapshot = job.plan.desired, job.snapshot
+        self._boot_id = job.live.boot_id
         self._held = job.snapshot.ledger.current
         earlier = context.run.hosts.get(job.name)
         self.transition = earlier.transition if earlier else job.transition

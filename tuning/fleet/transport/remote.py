@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import functools
+import inspect
 import json
 import shlex
 import zlib
 from collections.abc import Iterable
-from importlib import resources
 from typing import Any
 
 from pyinfra.api import Host
@@ -16,6 +16,7 @@ from pyinfra.context import ctx_host
 
 from tuning.fleet.inventory.passwords import Password, default_password
 from tuning.fleet.packaging.program import node_digest, node_program
+from tuning.fleet.transport import launcher
 from tuning.model import codec, layout
 from tuning.model.errors import HostError
 from tuning.model.wire import REPLY_MARK, Reply, Request
@@ -106,11 +107,7 @@ def script(request: Request, with_program: bool, host: Host | None = None) -> st
         json.dumps(codec.encode(request)),
         request.order is not None,
     )
-    source = (
-        resources.files("tuning.fleet.transport")
-        .joinpath("launcher.py")
-        .read_text(encoding="utf-8")
-    )
+    source = inspect.getsource(launcher)
     return with_password(f"{source}\nlaunch(*{arguments!a})", host or ctx_host.get())
 
 

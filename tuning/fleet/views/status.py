@@ -93,10 +93,8 @@ def _state(node: NodeView) -> str:
 
 
 def detail_lines(node: NodeView, now: datetime) -> list[str]:
-    status, lines = (
-        node.status,
-        ["  ".join([node.name, node.profile or "", node.profile_hash or ""])],
-    )
+    status = node.status
+    lines = ["  ".join([node.name, node.profile or "", node.profile_hash or ""])]
     health = [
         (name, each.status, ": ".join(filter(None, (each.reason, each.message))))
         if each

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tuning.model.errors import InputError, Problem
 from tuning.profile.importers import koordinator
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 from tuning.profile.importers.performance_profile import import_performance_profile
+from tuning.profile.yaml_reader import error_at
 
 _KINDS = (
     "Give a PerformanceProfile, TuneD's cpu-partitioning variables, a NodeSLO, Koordinator's\n"
@@ -61,7 +61,7 @@ def _candidate(kind: str, root: Field) -> _Candidate:
 def _chosen(candidates: Sequence[_Candidate], file: str, name: str | None) -> _Candidate:
     usable = [each for each in candidates if each.importer]
     if not candidates:
-        raise InputError(Problem("", "the file is empty", _KINDS, f"{file}:1"))
+        raise error_at(f"{file}:1", "the file is empty", _KINDS)
     if not usable:
         first = candidates[0]
         raise first.root.error(f"{first.title} is nothing that can be imported", _KINDS)
@@ -70,7 +70,7 @@ def _chosen(candidates: Sequence[_Candidate], file: str, name: str | None) -> _C
     named = [each for each in usable if name in (None, each.name)]
     if not named:
         fix = f"The names are: {listed}." if names else "Leave --name out."
-        raise InputError(Problem("--name", f"nothing to import is named {name}", fix, file))
+        raise error_at(file, f"nothing to import is named {name}", fix, "--name")
     if len(named) > 1:
         can_choose = name is None and len(names) > 1
         fix = f"Choose with --name: {listed}." if can_choose else "Keep one in the file."

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from tuning.model.errors import InputError, Problem
 from tuning.model.idset import EMPTY, HIGHEST_ID, IdSet, format_list, parse_list, parse_mask
 from tuning.profile.importers.command_line import Word, carry_command_line, words
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
+from tuning.profile.yaml_reader import error_at
 
 _ALWAYS = "cpu-partitioning always sets it"
 _ARGUMENTS = (
@@ -132,7 +132,7 @@ def _variables(draft: Draft, text: str, file: str) -> dict[str, Field]:
             draft.lose(Field.lone(f"[{section}] {name}", value or line, source), reason)
         elif line and not (equals and re.fullmatch(r"\w+", name)):
             fix = "Write it as in isolated_cores=2-7, or start a comment with #."
-            raise InputError(Problem("", "expected NAME=VALUE", fix, source))
+            raise error_at(source, "expected NAME=VALUE", fix)
         elif line:
             value = _expanded(value.strip(_QUOTES), variables, source)
             if name in variables and variables[name].data != value:
@@ -147,7 +147,7 @@ def _expanded(value: str, variables: dict[str, Field], source: str) -> str:
         variables[name].text() if name in variables else f"${{{name}}}" for name in parts[1::2]
     ]
     if sum(map(len, parts)) > _LONGEST_VALUE:
-        raise InputError(Problem("", "this value is too long", "Write the list itself.", source))
+        raise error_at(source, "this value is too long", "Write the list itself.")
     return "".join(parts)
 
 

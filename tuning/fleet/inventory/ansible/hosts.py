@@ -17,8 +17,10 @@ from tuning.fleet.inventory.passwords import Password
 from tuning.model.errors import InputError, Problem
 from tuning.profile.section import nearest, validated
 from tuning.profile.yaml_file import Document
+from tuning.profile.yaml_reader import error_at
 
 BASTION, PROFILE = "bastion", "nodetune_profile"
+_PRIORITY = "ansible_group_priority"
 # Our key, and Ansible's names for it. As in Ansible, a later name beats an earlier one.
 _NAMES = {
     "address": ("ansible_host", "ansible_ssh_host"),
@@ -95,14 +97,9 @@ class _Scopes:
         own = {**self._tree.hosts[name].variables, **self._files("host_vars", name)}
         inherited, conflicting = self._inherited(groups)
         if conflicting and PROFILE not in own:
-            raise InputError(
-                Problem(
-                    PROFILE,
-                    f"{name} has two profiles: one here, and one at {conflicting.source}",
-                    "Keep one, or give the host its own.",
-                    inherited[PROFILE].source,
-                )
-            )
+            cause = f"{name} has two profiles: one here, and one at {conflicting.source}"
+            fix = "Keep one, or give the host its own."
+            raise error_at(inherited[PROFILE].source, cause, fix, PROFILE)
         built_in = {
             "inventory_hostname": name,
             "inventory_hostname_short": name.partition(".")[0],
@@ -114,22 +111,15 @@ class _Scopes:
         return HostVariables({**inherited, **own}, built_in)
 
     def _order(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(
-            sorted(
-                self._tree.lineage(names),
-                key=lambda name: (self._depths[name], self._priority(name), name),
-            )
-        )
+        lineage = self._tree.lineage(names)
+        return tuple(sorted(lineage, key=lambda n: (self._depths[n], self._priority(n), n)))
 
     def _priority(self, group: str) -> int:
-        found = self._tree.groups[group].variables.get("ansible_group_priority")
+        found = self._tree.groups[group].variables.get(_PRIORITY, Variable(1, ""))
         try:
-            return int(found.value) if found else 1
+            return int(found.value)
         except (ValueError, TypeError):
-            source = found.source if found else ""
-            raise InputError(
-                Problem("ansible_group_priority", "not a whole number", "Write one.", source)
-            ) from None
+            raise error_at(found.source, "not a whole number", "Write one.", _PRIORITY) from None
 
     def _inherit(self, groups: tuple[str, ...]) -> tuple[Variables, Variable | None]:
         """Also a profile that loses to an unrelated group's, where Ansible would just pick."""
@@ -151,7 +141,7 @@ def _value(variables: HostVariables, name: str) -> Any:
         return variables[name] if name in variables.raw else None
     except (UnknownValueError, RecursionError) as error:
         fix = "Write the value itself. Templates may use other variables, and the `env` lookup."
-        raise InputError(Problem(name, str(error), fix, variables.raw[name].source)) from None
+        raise error_at(variables.raw[name].source, str(error), fix, name) from None
 
 
 def _settings(variables: HostVariables) -> dict[str, tuple[Any, str]]:
@@ -162,7 +152,7 @@ def _settings(variables: HostVariables) -> dict[str, tuple[Any, str]]:
             found = ssh_settings(str(_value(variables, name) or ""))
         except ValueError as error:
             source = variables.raw[name].source
-            raise InputError(Problem(name, str(error), "Check its quotes.", source)) from None
+            raise error_at(source, str(error), "Check its quotes.", name) from None
         settings.update({key: (value, name) for key, value in found.items()})
     for key, names in _NAMES.items():
         for name in names:
@@ -177,7 +167,7 @@ def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
         is_meant_for_us = key.lower().startswith("nodetune_") or key.lower() in _READ
         if is_meant_for_us and key not in _READ:
             fix = nearest(key, sorted(_READ))
-            raise InputError(Problem(key, "unknown variable", fix, variable.source))
+            raise error_at(variable.source, "unknown variable", fix, key)
     settings = _settings(variables)
     command, _ = settings.pop(PROXY_COMMAND, ("none", ""))
     data = {"name": name, **{key: value for key, (value, _) in settings.items()}}
@@ -185,15 +175,14 @@ def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
     try:
         (host,) = members(validated(HostEntry, Document(data, {"": source, **sources})), home)
     except InputError as error:
-        raise InputError(
-            *(
-                replace(each, field=settings[each.field][1]) if each.field in settings else each
-                for each in error.problems
-            )
-        ) from None
+        names = {key: origin for key, (_, origin) in settings.items()}
+        renamed = (
+            replace(each, field=names.get(each.field, each.field)) for each in error.problems
+        )
+        raise InputError(*renamed) from None
     except ValueError as error:
         cause, fix = str(error).partition("\n")[0], "Give a port with ansible_port."
-        raise InputError(Problem("ansible_host", cause, fix, source)) from None
+        raise error_at(source, cause, fix, "ansible_host") from None
     return replace(
         host,
         source=source,

@@ -54,7 +54,7 @@ def tuned_snapshot(topology, profile):
     }
     job = Job("", Goal.APPLY, load_profile(ROOT / f"profiles/{profile}.yaml"))
     job.examine(replace(example, topology=topology, values=values), None)
-    assert job.plan, job.error
+    assert job.found.plan, job.state.error
     return codec.encode(as_applied(job))
 
 

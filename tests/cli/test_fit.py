@@ -1,11 +1,11 @@
 import http.server
 import json
 import threading
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 import yaml
 
+from tests.support.fake_node_list import OnePerPage
 from tests.support.machines import SHARED, shared_file
 from tests.support.pinnings import pinning
 from tests.support.pods import BOUND, DEDICATED, pod
@@ -263,24 +263,6 @@ def test_a_misspelt_key_is_not_passed_over_in_silence(fit):
 def test_bad_input(fit, content, said):
     done = fit(content, topology=a_report(ROOMY))
     assert (done["code"], done["nodes"]) == (2, []) and said in done["error"]
-
-
-class OnePerPage(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        url = urlsplit(self.path)
-        query, items = dict(parse_qsl(url.query)), self.server.lists[url.path.split("/")[-1]]
-        status, page = items, {}
-        if isinstance(items, list):
-            start = int(query.get("continue", 0))
-            end = start + int(query["limit"])
-            more = {"continue": str(end)} if items[end:] else {}
-            status, page = 200, {"items": items[start:end], "metadata": more}
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(page).encode())
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture

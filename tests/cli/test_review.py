@@ -244,7 +244,7 @@ def test_the_worst_impact_is_counted_and_comes_first():
     def job(name, impact):
         made = Job(name, Goal.APPLY, load_profile(ROOT / "profiles/minimal.yaml"))
         made.examine(load_snapshot(ROOT / EDGE), None)
-        made.changes = [replace(made.changes[0], impact=impact)]
+        made.found.changes = [replace(made.found.changes[0], impact=impact)]
         return made
 
     impacts = [Impact.LIVE, Impact.DRAIN, Impact.KUBELET_RESTART, Impact.DRAIN, Impact.REBOOT]

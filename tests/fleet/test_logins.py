@@ -13,7 +13,7 @@ from http.server import HTTPServer
 import paramiko
 import pytest
 
-from tests.cli.test_status import Handler, kubeconfig
+from tests.support.fake_node_list import Handler, kubeconfig
 from tests.support.login_hosts import HOST_KEY, PASSWORD, SNAPSHOT, SshServer, stand_ins
 from tests.support.machines import ROOT
 

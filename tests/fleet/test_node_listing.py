@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.test_status import api  # noqa: F401
+from tests.support.fake_node_list import api  # noqa: F401
 from tuning.fleet.cluster import client
 from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, record_nodes, recorded_nodes
 from tuning.model.errors import HostError, InputError

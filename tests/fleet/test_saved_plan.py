@@ -45,13 +45,13 @@ def held(planned, tmp_path, request):
 
 def test_the_same_host_and_profile_pass(held):
     job = held()
-    assert (job.error, job.has_work) == (None, True)
+    assert (job.state.error, job.has_work) == (None, True)
 
 
 def test_an_edited_profile_is_bad_input(held):
     job = held(cpus=2)
-    assert "its profile changed" in job.error
-    assert job.input_is_bad
+    assert "its profile changed" in job.state.error
+    assert job.state.input_is_bad
 
 
 @pytest.mark.parametrize(

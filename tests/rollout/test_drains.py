@@ -276,7 +276,7 @@ def rebooting(fleet, cluster, monkeypatch):
     def marking(method):
         def marked(job, *arguments):
             method(job, *arguments)
-            job.changes = [replace(each, impact=Impact.REBOOT) for each in job.changes]
+            job.found.changes = [replace(each, impact=Impact.REBOOT) for each in job.found.changes]
 
         return marked
 

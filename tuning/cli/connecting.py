@@ -65,7 +65,7 @@ def _open_session(hosts: list[Host], jobs: list[Job]) -> Session:
 def _watch(session: Session, jobs: list[Job], seconds: float, output: Output) -> None:
     for job in jobs:
         job.require_quiet_cpus()
-    watched = [job for job in jobs if not job.error]
+    watched = [job for job in jobs if not job.state.error]
     if watched:
         name = f"{counted(len(watched), 'host')} for {format_time(seconds)}"
         with output.progress("Watching", len(watched), name) as advance:

@@ -21,22 +21,25 @@ def exit_code(codes: Iterable[int]) -> int:
 
 
 def error_code(job: Job) -> int:
-    return DONE if job.error is None else BAD_INPUT if job.input_is_bad else FAILED
+    return DONE if job.state.error is None else BAD_INPUT if job.state.input_is_bad else FAILED
 
 
 def change_code(job: Job) -> int:
-    if job.result in (Result.PENDING, Result.SKIPPED) and not job.is_unreachable:
+    if job.state.result in (Result.PENDING, Result.SKIPPED) and not job.state.is_unreachable:
         return WORK_REMAINS
     return error_code(job)
 
 
+def host_entry(job: Job) -> dict[str, Any]:
+    return {"name": job.name, "error": job.state.error}
+
+
 def topology_entry(job: Job) -> dict[str, Any]:
-    entry = {"name": job.name, "error": job.error}
-    topology = job.topology
+    topology = job.found.topology
     if topology is None:
-        return entry
+        return host_entry(job)
     return {
-        **entry,
+        **host_entry(job),
         "online": format_list(topology.online),
         "cores": [format_list(cpus) for cpus in topology.cores],
         "l3": [format_list(cpus) for cpus in topology.l3],
@@ -55,7 +58,7 @@ def _changes(job: Job) -> list[dict[str, Any]]:
             "impact": each.impact.value,
             "reason": each.reason,
         }
-        for each in job.changes
+        for each in job.found.changes
     ]
 
 
@@ -68,7 +71,7 @@ def _checks(job: Job) -> list[dict[str, Any]]:
             "found": each.found,
             "advice": each.advice,
         }
-        for each in job.checks
+        for each in job.found.checks
     ]
 
 
@@ -77,14 +80,11 @@ def lists(sets: Mapping[str, IdSet]) -> dict[str, str]:
 
 
 def plan_entry(job: Job) -> dict[str, Any]:
-    allocation = job.plan.desired.allocation if job.plan else None
-    loads = (
-        pool_loads(job.plan.desired, job.snapshot, job.live) if job.plan and job.snapshot else []
-    )
+    allocation = job.found.plan.desired.allocation if job.found.plan else None
+    loads = pool_loads(*job.planned, job.found.live) if job.found.plan else []
     return {
-        "name": job.name,
-        "error": job.error,
-        "warnings": job.warnings,
+        **host_entry(job),
+        "warnings": job.found.warnings,
         "cpus": lists(allocation.cpus) if allocation else {},
         "mems": lists(allocation.mems) if allocation else {},
         "reasons": allocation.reasons if allocation else {},
@@ -103,12 +103,11 @@ def plan_entry(job: Job) -> dict[str, Any]:
 
 def verify_entry(job: Job) -> dict[str, Any]:
     return {
-        "name": job.name,
-        "error": job.error,
+        **host_entry(job),
         "checks": _checks(job),
-        "warnings": job.warnings,
+        "warnings": job.found.warnings,
         "pods": job.pods,
-        "noise": _noise(job.noise) if job.noise else None,
+        "noise": _noise(job.found.noise) if job.found.noise else None,
     }
 
 
@@ -152,15 +151,14 @@ def _source(source: Source) -> dict[str, Any]:
 
 def apply_entry(job: Job) -> dict[str, Any]:
     return {
-        "name": job.name,
-        "error": job.error,
-        "result": job.result.value,
-        "unreachable": job.is_unreachable,
-        "wave": job.wave,
-        "node": job.node,
-        "drained": job.drained,
-        "rebooted": job.rebooted,
-        "warnings": job.warnings,
+        **host_entry(job),
+        "result": job.state.result.value,
+        "unreachable": job.state.is_unreachable,
+        "wave": job.state.wave,
+        "node": job.found.node,
+        "drained": job.state.drained,
+        "rebooted": job.state.rebooted,
+        "warnings": job.found.warnings,
         "changes": _changes(job),
         "checks": _checks(job),
     }

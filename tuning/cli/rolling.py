@@ -60,10 +60,10 @@ class Rolling:
         (output.tell if output.is_json and not choices.yes else output.show)(plans)
         nodes = self._locate(jobs)
         for job in jobs:
-            if job.is_unreachable and choices.rules.skip_unreachable:
-                job.result = Result.SKIPPED
+            if job.state.is_unreachable and choices.rules.skip_unreachable:
+                job.state.result = Result.SKIPPED
         run_id = stopped = None
-        if any(job.result is Result.FAILED for job in jobs):
+        if any(job.state.result is Result.FAILED for job in jobs):
             self._report_refusal(jobs)
         else:
             run_id, stopped = self._roll(goal, jobs, nodes, undo_on_failure)
@@ -84,7 +84,7 @@ class Rolling:
 
     def _report_refusal(self, jobs: list[Job]) -> None:
         could_skip = len(jobs) > 1 and not self._choices.rules.skip_unreachable
-        is_apt = could_skip and any(job.is_unreachable for job in jobs)
+        is_apt = could_skip and any(job.state.is_unreachable for job in jobs)
         self._output.tell(plan_text.error_texts(jobs))
         advice = " `--skip-unreachable` goes on past dead hosts." if is_apt else ""
         self._output.tell([f"Nothing was changed.{advice}"])
@@ -93,7 +93,9 @@ class Rolling:
         self, goal: Goal, jobs: list[Job], nodes: dict[str, NodeHandle], undo_on_failure: bool
     ) -> tuple[str | None, str | None]:
         """The run's id, if it touched a host, and why it stopped, if it did."""
-        plans = {(job.name, self._session.address(job)): job.transition for job in jobs if job.plan}
+        plans = {
+            (job.name, self._session.address(job)): job.transition for job in jobs if job.found.plan
+        }
         run = runs.resumed_or_new(goal, plans)
         rules = self._choices.rules
         rollout = Rollout(jobs, nodes, self._session, rules, run, self._tell, self._missing)
@@ -110,7 +112,7 @@ class Rolling:
             return None, rollout.stop.reason
         if rollout.updates:
             self._tell(f"Resuming run {run.id}" if run.hosts else f"Run {run.id}")
-            self._go(rollout, run, "Changing", is_whole=not any(job.error for job in jobs))
+            self._go(rollout, run, "Changing", is_whole=not any(job.state.error for job in jobs))
         stopped, changed = rollout.stop.reason, run.changed
         if stopped and undo_on_failure and not self._is_interrupted and changed:
             self._undo(run, jobs)
@@ -120,7 +122,7 @@ class Rolling:
         else:
             self._report(jobs)
         is_in_force = any(
-            job.name in changed and job.result is not Result.ROLLED_BACK for job in jobs
+            job.name in changed and job.state.result is not Result.ROLLED_BACK for job in jobs
         )
         if rollout.updates and goal is Goal.APPLY and is_in_force:
             self._output.show(
@@ -186,10 +188,10 @@ class Rolling:
     def _report(self, jobs: list[Job], ending: str = "") -> None:
         output = self._output
         if len(jobs) == 1:
-            (output.tell if jobs[0].error else output.show)(display.outcome_lines(jobs[0]))
+            (output.tell if jobs[0].state.error else output.show)(display.outcome_lines(jobs[0]))
             return
-        output.show(rollout_display.detail_lines([job for job in jobs if not job.error]))
-        output.tell(rollout_display.detail_lines([job for job in jobs if job.error]))
+        output.show(rollout_display.detail_lines([job for job in jobs if not job.state.error]))
+        output.tell(rollout_display.detail_lines([job for job in jobs if job.state.error]))
         output.show(["", *rollout_display.summary_lines(jobs)])
         output.tell([ending] if ending else [])
 

@@ -62,7 +62,9 @@ class _Fleet:
 
     def _begin(self) -> Rollout:
         jobs = list(self.jobs.values())
-        plans = {(job.name, self.link.address(job)): job.transition for job in jobs if job.plan}
+        plans = {
+            (job.name, self.link.address(job)): job.transition for job in jobs if job.found.plan
+        }
         try:
             self._run = runs.resumed_or_new(Goal.APPLY, plans)
             self._run.lock()
@@ -85,9 +87,9 @@ class _Fleet:
             earlier = self.jobs[host.name]
             job = self.jobs[host.name] = earlier.unread()
             self.link.read(job)
-            if job.error:
+            if job.state.error:
                 self.unplanned.append(job.name)
-            elif job.changes != earlier.changes:
+            elif job.found.changes != earlier.found.changes:
                 _say_plan(job)
             if self._rollout:  # `--serial` takes each host through the whole deploy
                 self._rollout.replace(job)
@@ -106,7 +108,7 @@ class _Fleet:
         if job.name not in rollout.updates:
             job.record_refusal()
             _say(display.outcome_lines(job))
-            return job.result is Result.SKIPPED
+            return job.state.result is Result.SKIPPED
         with rollout.stop.on_interrupt(logger.warning):
             for names in (rollout.leftovers, [job.name]):
                 due = [name for name in names if name in rollout.updates and name not in self._done]
@@ -116,7 +118,7 @@ class _Fleet:
                     _say(display.outcome_lines(rollout.updates[name].job))
         self._release_if_over()
         # pyinfra's own answer to Ctrl-C is to exit 0.
-        return job.result is Result.CHANGED and not rollout.stop.is_interrupted
+        return job.state.result is Result.CHANGED and not rollout.stop.is_interrupted
 
     def _release_if_over(self) -> None:
         to_come = self.provisional - {host.name for host in current_state.failed_hosts}
@@ -202,8 +204,8 @@ def tune(profile: str | os.PathLike[str] | None = None, allow_drain: bool = Fals
         )
     fleet.link.hosts[job.name] = ctx_host.get()
     fleet.link.read(job)
-    if job.error:
-        raise DeployError(job.error)  # before any operation runs, on any host
+    if job.state.error:
+        raise DeployError(job.state.error)  # before any operation runs, on any host
     fleet.jobs[job.name] = job
     _say_plan(job)
     if has_operations(ctx_host.get()):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import Any
 
 from tuning.engine import diff, planner
 from tuning.engine.verify import verify
@@ -12,6 +13,7 @@ from tuning.features.pods.table import Row, pod_rows
 from tuning.fleet.packaging.program import node_digest
 from tuning.fleet.transition import Transition
 from tuning.model.errors import InputError, refusal
+from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.noise import Noise
 from tuning.model.setting import Change, Check, Impact
@@ -34,46 +36,83 @@ class Goal(Enum):
 
 
 @dataclass
-class Job:
-    name: str
-    goal: Goal
-    profile: Profile | None = None
-    allow_drain: bool = False
-    may_sudo: bool = True
-    allow_reboot: bool = False
-    undoes: Transition | None = None  # for the rollback of one run: what that run did here
+class Findings:
+    """What was read on a host, and planned for it."""
 
     topology: Topology | None = None
     snapshot: Snapshot | None = None
     live: Live | None = None
+    node: str | None = None  # its Node, where a cluster is named
     plan: planner.Plan | None = None
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     noise: NoiseReport | None = None
-    change_warnings: tuple[str, ...] = ()  # the warnings that the change itself brought
+
+
+@dataclass
+class JobState:
+    """What has become of a job."""
+
     result: Result = Result.SKIPPED
     error: str | None = None
+    change_warnings: tuple[str, ...] = ()  # the warnings that the change itself brought
     input_is_bad: bool = False
     is_unreachable: bool = False
     is_in_doubt: bool = False  # an order was sent, and no answer came
     is_committed: bool = False  # whatever the gate then says
     is_half_changed: bool = False  # its transaction failed, and so did going back
-
-    node: str | None = None  # its Node, where a cluster is named
     wave: int | None = None
     drained: bool = False
     rebooted: bool = False
 
+
+@dataclass(init=False)
+class Job:
+    """Its own fields are what is asked."""
+
+    name: str
+    goal: Goal
+    profile: Profile | None
+    allow_drain: bool
+    may_sudo: bool
+    allow_reboot: bool
+    undoes: Transition | None  # for the rollback of one run: what that run did here
+    found: Findings
+    state: JobState
+
+    def __init__(
+        self,
+        name: str,
+        goal: Goal,
+        profile: Profile | None = None,
+        allow_drain: bool = False,
+        may_sudo: bool = True,
+        allow_reboot: bool = False,
+        undoes: Transition | None = None,
+        **parts: Any,
+    ) -> None:
+        """`parts` are `found` and `state`, or any of their fields by name."""
+        self.name, self.goal, self.profile, self.undoes = name, goal, profile, undoes
+        self.allow_drain, self.may_sudo, self.allow_reboot = allow_drain, may_sudo, allow_reboot
+        found = {key: parts.pop(key) for key in parts.keys() & Findings.__dataclass_fields__}
+        self.found = replace(parts.pop("found", Findings()), **found)
+        self.state = replace(parts.pop("state", JobState()), **parts)
+
+    @property
+    def planned(self) -> tuple[Desired, Snapshot]:
+        """What it leads to, and what it starts from."""
+        assert self.found.plan and self.found.snapshot, f"{self.name} is not planned"
+        return self.found.plan.desired, self.found.snapshot
+
     def unread(self) -> Job:
         """The same request, with nothing found or done."""
-        return Job(
-            self.name, self.goal, self.profile, self.allow_drain, self.may_sudo, self.allow_reboot
-        )
+        return replace(self, found=Findings(), state=JobState())
 
     def examine(self, snapshot: Snapshot, live: Live | None) -> None:
         """Plan, diff and verify. `live` is None offline."""
-        self.snapshot, self.live, self.topology = snapshot, live, snapshot.topology
+        found = self.found
+        found.snapshot, found.live, found.topology = snapshot, live, snapshot.topology
         if self.goal in (Goal.TOPOLOGY, Goal.SNAPSHOT):
             return
         try:
@@ -81,41 +120,37 @@ class Job:
             check_kubelet_drop_in(plan.desired)
             if plan.conflicts and self.goal is not Goal.VERIFY:
                 raise InputError(*plan.conflicts)
-            self.changes = diff.changes_to(plan.desired, snapshot, live)
+            found.changes = diff.changes_to(plan.desired, snapshot, live)
         except InputError as error:
-            self.fail(
-                str(self.profile.locate(error, self.name))
-                if self.profile
-                else f"{self.name}: {error}",
-                input_is_bad=True,
-            )
+            located = self.profile and self.profile.locate(error, self.name)
+            self.fail(str(located or f"{self.name}: {error}"), input_is_bad=True)
             return
-        self.plan = plan
+        found.plan = plan
         if self.goal is Goal.ROLLBACK and not self._goes_back(snapshot):
-            self.changes = []
+            found.changes = []
         notes = [snapshot.note] if snapshot.note else []
-        self.warnings += [
+        found.warnings += [
             *notes,
             *plan.warnings,
-            *diff.diff_warnings(self.changes, plan.desired, snapshot, live),
+            *diff.diff_warnings(found.changes, plan.desired, snapshot, live),
         ]
         if live:
-            self.checks = verify(plan.desired, snapshot, live, plan.conflicts)
+            found.checks = verify(plan.desired, snapshot, live, plan.conflicts)
         if not self.has_work:
-            self.result = Result.UNCHANGED
+            self.state.result = Result.UNCHANGED
         obstacle = self.undoes and self.undoes.obstacle(snapshot.ledger)
         if obstacle:
             self.record(Outcome(Result.SKIPPED, obstacle))
 
     def require_quiet_cpus(self) -> None:
-        if self.profile and self.plan and not self.plan.desired.quiet_cpus:
+        if self.profile and self.found.plan and not self.found.plan.desired.quiet_cpus:
             fix = "Add `isolated` or `kernel.cpuset` to the profile, or leave this host out."
             error = refusal("", "--noise has no CPUs to watch", fix)
             self.fail(str(self.profile.locate(error, self.name)), input_is_bad=True)
 
     def record_noise(self, noise: Noise, afterwards: Live) -> None:
-        self.noise = noise_report(noise, *filter(None, [self.live, afterwards]))
-        self.checks.append(self.noise.check)
+        self.found.noise = noise_report(noise, *filter(None, [self.found.live, afterwards]))
+        self.found.checks.append(self.found.noise.check)
 
     def _goes_back(self, snapshot: Snapshot) -> bool:
         ledger = snapshot.ledger
@@ -144,24 +179,25 @@ class Job:
     def has_work(self) -> bool:
         if self.is_switch:
             return True
-        if not (self.plan and self.snapshot):
+        found = self.found
+        if not (found.plan and found.snapshot):
             return False
         # With no value to change, the node may still have to learn what is now ours to hold.
-        held, wanted = self.snapshot.ledger.current, self.plan.desired
-        return bool(self.changes or held != wanted or (self.live and self.live.interrupted))
+        held, wanted = found.snapshot.ledger.current, found.plan.desired
+        return bool(found.changes or held != wanted or (found.live and found.live.interrupted))
 
     @property
     def transition(self) -> Transition:
-        assert self.plan and self.snapshot, "only a planned job leads somewhere"
-        return Transition(self.snapshot.ledger.current.intent, self.plan.desired.intent)
+        desired, snapshot = self.planned
+        return Transition(snapshot.ledger.current.intent, desired.intent)
 
     def needs(self, impact: Impact) -> bool:
-        return any(change.impact is impact for change in self.changes)
+        return any(change.impact is impact for change in self.found.changes)
 
     @property
     def will_reboot(self) -> bool:
         """A Node is never rebooted with its pods on it."""
-        may_reboot = self.allow_reboot and (self.allow_drain or self.node is None)
+        may_reboot = self.allow_reboot and (self.allow_drain or self.found.node is None)
         return may_reboot and self.needs(Impact.REBOOT)
 
     @property
@@ -170,71 +206,71 @@ class Job:
 
     @property
     def refusal(self) -> Outcome | None:
-        if self.snapshot and self.snapshot.paused:
+        if self.found.snapshot and self.found.snapshot.paused:
             return Outcome(Result.SKIPPED, PAUSED_REFUSAL)
-        why = None if self.allow_drain else diff.drain_refusal(self.changes)
-        if why and self.node:
-            fix = f"Nothing was changed. Add `--allow drain`, and nodetune drains {self.node}."
+        why = None if self.allow_drain else diff.drain_refusal(self.found.changes)
+        if why and (node := self.found.node):
+            fix = f"Nothing was changed. Add `--allow drain`, and nodetune drains {node}."
             why = f"{why.splitlines()[0]}\n{fix}"
         return Outcome(Result.PENDING, why) if why else None
 
     @property
     def may_proceed(self) -> bool:
-        return not (self.error or (self.has_work and self.refusal))
+        return not (self.state.error or (self.has_work and self.refusal))
 
     def record_refusal(self) -> None:
-        if self.has_work and self.refusal and not self.error:
+        if self.has_work and self.refusal and not self.state.error:
             self.record(self.refusal)
 
     @property
     def pods(self) -> list[Row]:
-        if not (self.plan and self.snapshot and self.live):
-            return []
-        return pod_rows(self.plan.desired, self.snapshot, self.live)
+        live = self.found.live
+        return pod_rows(*self.planned, live) if self.found.plan and live else []
 
     def request(self) -> Request:
         return Request(self.goal.value) if self.is_switch else Request("converge", self._order())
 
     def _order(self) -> Order:
-        assert self.plan and self.snapshot, "only a planned job is carried out"
-        return Order(
-            self.plan.desired,
-            diff.fingerprint(self.snapshot),
-            self.allow_drain and (self.drained or self.node is None),
-            self.goal is Goal.ROLLBACK and self._goes_back(self.snapshot),
-        )
+        desired, snapshot = self.planned
+        may_drain = self.allow_drain and (self.state.drained or self.found.node is None)
+        goes_back = self.goal is Goal.ROLLBACK and self._goes_back(snapshot)
+        return Order(desired, diff.fingerprint(snapshot), may_drain, goes_back)
 
     def fail(self, error: str, input_is_bad: bool = False) -> None:
-        self.error, self.input_is_bad, self.result = error, input_is_bad, Result.FAILED
+        self.state.result, self.state.error = Result.FAILED, error
+        self.state.input_is_bad = input_is_bad
 
     def host_failed(self, message: str) -> None:
         self.fail(self._named(message))
 
     def record(self, outcome: Outcome) -> None:
-        self.result, self.checks = outcome.result, list(outcome.checks)
-        self.error = self._named(outcome.error) if outcome.error else None
-        self.is_committed = outcome.result is Result.CHANGED
-        self.is_half_changed = outcome.result is Result.FAILED and bool(outcome.changes)
-        self.changes = list(outcome.changes) or self.changes
-        self.warnings += outcome.warnings
-        self.change_warnings = outcome.warnings
+        self.state.result, self.found.checks = outcome.result, list(outcome.checks)
+        self.state.error = self._named(outcome.error) if outcome.error else None
+        self.state.is_committed = outcome.result is Result.CHANGED
+        self.state.is_half_changed = outcome.result is Result.FAILED and bool(outcome.changes)
+        self.found.changes = list(outcome.changes) or self.found.changes
+        self.found.warnings += outcome.warnings
+        self.state.change_warnings = outcome.warnings
 
     def record_rollback(self, undo: Job) -> None:
         """What became of the rollback of this job."""
-        if undo.result is Result.UNCHANGED:
+        state, undone = self.state, undo.state
+        if undone.result is Result.UNCHANGED:
             return  # it went back by itself, or its profile never changed
-        self.checks, self.change_warnings = undo.checks, undo.change_warnings
-        cause = self.error or self._named("the run was stopped by failures")
-        if undo.error or undo.result is Result.SKIPPED:
-            why = (undo.error or "it was not started").removeprefix(f"{self.name}: ")
-            verdict = "It was rolled back, but" if undo.is_committed else "It was not rolled back:"
+        self.found.checks, state.change_warnings = undo.found.checks, undone.change_warnings
+        cause = state.error or self._named("the run was stopped by failures")
+        if undone.error or undone.result is Result.SKIPPED:
+            why = (undone.error or "it was not started").removeprefix(f"{self.name}: ")
+            verdict = (
+                "It was rolled back, but" if undone.is_committed else "It was not rolled back:"
+            )
             self.fail(f"{cause}\n  {verdict} {why}")
         else:
-            self.error, self.result = f"{cause}\n  It was rolled back.", Result.ROLLED_BACK
+            state.error, state.result = f"{cause}\n  It was rolled back.", Result.ROLLED_BACK
 
     def warn(self, warning: str) -> None:
-        self.warnings.append(warning)
-        self.change_warnings += (warning,)
+        self.found.warnings.append(warning)
+        self.state.change_warnings += (warning,)
 
     def _named(self, message: str) -> str:
         return "\n  ".join(f"{self.name}: {message}".splitlines())

@@ -100,9 +100,9 @@ def _switch(goal: Goal, target: Target, timeout: float, output: Output) -> int:
 
         def switch(job: Job) -> None:
             session.read(job)
-            if not job.error:
+            if not job.state.error:
                 session.carry_out(job)
-            (output.tell if job.error else output.show)(display.outcome_lines(job))
+            (output.tell if job.state.error else output.show)(display.outcome_lines(job))
 
         session.for_each(jobs, switch)
     output.document(hosts=[documents.apply_entry(job) for job in jobs])

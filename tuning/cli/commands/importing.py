@@ -63,10 +63,10 @@ def import_(
             draft = _from_file(file, name, Path(scratch, "input"))
         else:
             with examined(target, Goal.SNAPSHOT, output) as ((job,), _):
-                if job.error or job.snapshot is None:
-                    output.tell([job.error or ""])
+                if job.state.error or job.found.snapshot is None:
+                    output.tell([job.state.error or ""])
                     return error_code(job)
-                draft = import_node(job.snapshot, f"the node {job.name}")
+                draft = import_node(job.found.snapshot, f"the node {job.name}")
         text = settled_text(draft, functools.partial(_problems, Path(scratch, "imported.yaml")))
     output.verbatim(text)
     ending = "Every field was carried over."

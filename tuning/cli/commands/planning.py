@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +87,7 @@ def _planned(
 
 def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) -> None:
     def shared(job: Job) -> str:
-        entry = {**documents.plan_entry(replace(job, error=None)), **_before(job)}
+        entry = {**documents.plan_entry(job), **_before(job)}
         return output.encoded({key: entry[key] for key in entry if key not in ("name", "error")})
 
     rest = alike.once_per_plan(shared)
@@ -97,13 +96,11 @@ def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) 
         if baseline
         else {}
     )
-    output.host_document(
-        (({"name": job.name, "error": job.error}, rest(job)) for job in jobs), more
-    )
+    output.host_document(((documents.host_entry(job), rest(job)) for job in jobs), more)
 
 
 def _before(job: Job) -> dict[str, Any]:
-    held = job.snapshot.ledger.current.allocation if job.snapshot else None
+    held = job.found.snapshot.ledger.current.allocation if job.found.snapshot else None
     return {
         "cpus_before": documents.lists(held.cpus) if held else {},
         "profile_changes": changed_sections(job),

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tuning.cli import documents
 from tuning.cli.connecting import examined
-from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code
+from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code, host_entry
 from tuning.cli.options import PATH, format_option, output_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
@@ -41,8 +41,8 @@ def topology(target: Target, output: Output) -> int:
     """Draw each machine's sockets, NUMA nodes, caches and cores."""
     with examined(target, Goal.TOPOLOGY, output) as (jobs, _):
         for job in jobs:
-            if job.topology:
-                output.show([display.heading(job), "", *cpu_map.topology_lines(job.topology), ""])
+            if machine := job.found.topology:
+                output.show([display.heading(job), "", *cpu_map.topology_lines(machine), ""])
     output.document(hosts=[documents.topology_entry(job) for job in jobs])
     return _finish(jobs, output)
 
@@ -57,16 +57,14 @@ def snapshot(target: Target, folder: Path | None, output: Output) -> int:
         files = {
             job.name: export.write_snapshot(job, folder or target.snapshot_folder)
             for job in jobs
-            if job.snapshot
+            if job.found.snapshot
         }
     groups = [
         record_nodes(folder or target.snapshot_folder, query, nodes)
         for query, nodes in target.nodes.items()
     ]
     output.show(f"Wrote {path}" for path in [*files.values(), *groups])
-    output.document(
-        hosts=[{"name": job.name, "error": job.error, "file": files.get(job.name)} for job in jobs]
-    )
+    output.document(hosts=[{**host_entry(job), "file": files.get(job.name)} for job in jobs])
     return _finish(jobs, output)
 
 
@@ -78,7 +76,7 @@ def render(target: Target, folder: Path, output: Output) -> int:
     """Write the files that an apply would, for image builds and review."""
     files: dict[str, list[str]] = {}
     with examined(target, Goal.APPLY, output) as (jobs, _):
-        for job in [] if any(job.error for job in jobs) else jobs:
+        for job in [] if any(job.state.error for job in jobs) else jobs:
             home = folder if target.is_one_machine else folder / job.name
             files[job.name] = export.write_files(job, home)
             output.show([f"Wrote {counted(len(files[job.name]), 'file')} to {home}"])
@@ -86,11 +84,7 @@ def render(target: Target, folder: Path, output: Output) -> int:
         output.show(
             ["The boot unit adds the rest on the machine: kubelet's flag and the disks' controls."]
         )
-    output.document(
-        hosts=[
-            {"name": job.name, "error": job.error, "files": files.get(job.name, [])} for job in jobs
-        ]
-    )
+    output.document(hosts=[{**host_entry(job), "files": files.get(job.name, [])} for job in jobs])
     return _finish(jobs, output)
 
 
@@ -136,17 +130,18 @@ def verify(
 
             add_cluster_checks(jobs, kubeconfig, context)
     for job in jobs:
-        if job.checks and job.snapshot:
-            untuned = job.snapshot.ledger.current.untuned
-            output.show([Text.assemble((job.name, "bold"), f"  {display.tally(job.checks)}")])
+        found = job.found
+        if found.checks and found.snapshot:
+            untuned = found.snapshot.ledger.current.untuned
+            output.show([Text.assemble((job.name, "bold"), f"  {display.tally(found.checks)}")])
             output.show([f"  The node is untuned: {untuned}"] if untuned else [])
-            output.show(["  The node is paused."] if job.snapshot.paused else [])
-            output.show(display.check_lines(job.checks, verbose))
-            news = (OVERSOLD, (job.live and job.live.incident) or UNDER_WAY)
-            output.show(f"  ! {each}" for each in job.warnings if each.startswith(news))
+            output.show(["  The node is paused."] if found.snapshot.paused else [])
+            output.show(display.check_lines(found.checks, verbose))
+            news = (OVERSOLD, (found.live and found.live.incident) or UNDER_WAY)
+            output.show(f"  ! {each}" for each in found.warnings if each.startswith(news))
             output.show(f"  {line}" for line in table_lines(job.pods if with_pods else []))
-            output.show(noise_lines(job.noise, verbose) if job.noise else [])
+            output.show(noise_lines(found.noise, verbose) if found.noise else [])
     output.document(hosts=[documents.verify_entry(job) for job in jobs])
     codes = {Status.OK: DONE, Status.PENDING: WORK_REMAINS}
-    code = exit_code(codes.get(each.status, FAILED) for job in jobs for each in job.checks)
+    code = exit_code(codes.get(each.status, FAILED) for job in jobs for each in job.found.checks)
     return _finish(jobs, output, code)

@@ -38,13 +38,12 @@ class Baseline:
 
 def as_applied(job: Job) -> Snapshot:
     """The snapshot that would be taken after a planned job, and after its reboot."""
-    assert job.plan and job.snapshot, "only a planned job is applied"
-    snapshot, desired = job.snapshot, job.plan.desired
+    desired, snapshot = job.planned
     values = {
         **snapshot.values,
         **{
             str(change.target): change.after
-            for change in job.changes
+            for change in job.found.changes
             if change.target.kind not in (Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE)
         },
     }
@@ -53,11 +52,11 @@ def as_applied(job: Job) -> Snapshot:
         kubelet = replace(kubelet, running=configured(kubelet, own_fields(desired)))
     kernel = snapshot.kernel or KernelFacts()
     # A knob that the snapshot never read still goes back to something when its key is deleted.
-    unread = {str(each.target): UNKNOWN for each in job.changes if each.before == UNKNOWN}
+    unread = {str(each.target): UNKNOWN for each in job.found.changes if each.before == UNKNOWN}
     first = replace(snapshot, values={**unread, **snapshot.values})
     return replace(
         snapshot,
-        topology=with_counts(snapshot.topology, changed_counts(job.changes)),
+        topology=with_counts(snapshot.topology, changed_counts(job.found.changes)),
         kernel=replace(kernel, running=(*kernel.configured, *wanted_arguments(desired))),
         kubelet=kubelet,
         values={target: value for target, value in values.items() if value is not None},
@@ -73,20 +72,20 @@ class Comparer:
     def examined(self, job: Job, snapshot: Snapshot) -> Job:
         profile = self._baseline.profiles.get(job.name)
         old = profile and self._examiner.examined(replace(job, profile=profile), snapshot)
-        if old and old.plan:
-            if id(old.plan) not in self._applied:
-                self._applied[id(old.plan)] = as_applied(old)
-            return self._examiner.examined(job, self._applied[id(old.plan)])
+        if old and old.found.plan:
+            if id(old.found.plan) not in self._applied:
+                self._applied[id(old.found.plan)] = as_applied(old)
+            return self._examiner.examined(job, self._applied[id(old.found.plan)])
         new = self._examiner.examined(job, snapshot)
         why = "its profile does not fit it" if old else "it has no usable profile"
         note = f"At {self._baseline.name}, {why}, so this is the change from its snapshot."
-        return replace(new, warnings=[note, *new.warnings])
+        return replace(new, found=replace(new.found, warnings=[note, *new.found.warnings]))
 
 
 def changed_sections(job: Job) -> list[str]:
     """Of the profile. Some, such as `qos`, change what the agent does and no setting."""
-    before = job.snapshot.ledger.current.intent if job.snapshot else None
-    after = job.plan.desired.intent if job.plan else None
+    before = job.found.snapshot.ledger.current.intent if job.found.snapshot else None
+    after = job.found.plan.desired.intent if job.found.plan else None
     if before is None or after is None:
         return []
     names = (
@@ -98,4 +97,4 @@ def changed_sections(job: Job) -> list[str]:
 
 
 def changing(jobs: Sequence[Job]) -> list[Job]:
-    return [job for job in jobs if job.changes or changed_sections(job)]
+    return [job for job in jobs if job.found.changes or changed_sections(job)]

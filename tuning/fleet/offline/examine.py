@@ -64,11 +64,11 @@ class Examiner:
     def examined(self, job: Job, snapshot: Snapshot) -> Job:
         key = job.goal, id(job.profile), id(snapshot)  # the job that is kept keeps both alive
         if key not in self._done:
-            self._done[key] = replace(job, name=_ANY_HOST, warnings=[])
+            self._done[key] = replace(job.unread(), name=_ANY_HOST)
             self._done[key].examine(snapshot, None)
         done = self._done[key]
-        error = done.error and done.error.replace(_ANY_HOST, job.name)
-        return replace(done, name=job.name, error=error)
+        error = done.state.error and done.state.error.replace(_ANY_HOST, job.name)
+        return replace(done, name=job.name, state=replace(done.state, error=error))
 
 
 def shared_snapshots(

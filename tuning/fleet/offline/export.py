@@ -15,25 +15,25 @@ from tuning.model.setting import Kind, Target
 def write_snapshot(job: Job, folder: Path) -> str:
     name = f"{job.name}.json"
     folder.mkdir(parents=True, exist_ok=True)
-    Machine(folder).write(name, codec.to_json(job.snapshot))
+    Machine(folder).write(name, codec.to_json(job.found.snapshot))
     return str(folder / name)
 
 
 def write_files(job: Job, folder: Path) -> list[str]:
     """As on a node: our files from an earlier render go, and other people's stay."""
-    assert job.plan and job.snapshot, "only a planned job has files"
+    desired, snapshot = job.planned
     folder.mkdir(parents=True, exist_ok=True)
     machine = Machine(folder)
-    drivers = drivers_for(machine, job.snapshot.kubelet.unit, [node_program()])
+    drivers = drivers_for(machine, snapshot.kubelet.unit, [node_program()])
     settings = [
         each
-        for each in job.plan.desired.settings
+        for each in desired.settings
         if each.target.kind in (Kind.FILE, Kind.LINK, Kind.PROGRAM)
     ]
     earlier = (
         layout.IRQBALANCE_BANS,
         *machine.glob(f"{layout.UNIT_DIR}/*.d/{layout.UNIT_DROP_IN}"),
-        f"{job.snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}",
+        f"{snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}",
     )
     for path in filter(layout.is_ours, earlier):
         drivers[Kind.FILE].write(Target(Kind.FILE, path), None)

@@ -107,4 +107,5 @@ def stand_ins(
 
 
 def _findings(job: Job) -> tuple[object, ...]:
-    return job.error, job.plan, job.changes, job.warnings, job.snapshot and job.snapshot.ledger
+    found, ledger = job.found, job.found.snapshot and job.found.snapshot.ledger
+    return job.state.error, found.plan, found.changes, found.warnings, ledger

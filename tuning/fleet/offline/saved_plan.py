@@ -39,12 +39,12 @@ class SavedPlan:
 
 
 def _reviewed(job: Job) -> Reviewed:
-    assert job.plan and job.snapshot, "only a planned job is reviewed"
-    impacts = {change.impact for change in job.changes}
+    desired, snapshot = job.planned
+    impacts = {change.impact for change in job.found.changes}
     return Reviewed(
-        codec.digest(job.plan.desired.intent),
-        codec.digest([fingerprint(job.snapshot), job.snapshot.values]),
-        codec.digest(job.plan.desired),
+        codec.digest(desired.intent),
+        codec.digest([fingerprint(snapshot), snapshot.values]),
+        codec.digest(desired),
         tuple(each for each in (Impact.DRAIN, Impact.REBOOT) if each in impacts),
     )
 
@@ -64,7 +64,7 @@ def require_replaceable(path: Path) -> None:
 
 def save(jobs: Sequence[Job], path: Path) -> None:
     """A host that could not be planned is left out, so an apply leaves it alone."""
-    hosts = {job.name: _reviewed(job) for job in jobs if job.plan and not job.error}
+    hosts = {job.name: _reviewed(job) for job in jobs if job.found.plan and not job.state.error}
     path.write_text(codec.to_json(SavedPlan(_KIND, VERSION, hosts)), encoding="utf-8")
 
 
@@ -91,7 +91,7 @@ def load(path: Path) -> dict[str, Reviewed]:
 
 def hold_to(job: Job, reviewed: Reviewed) -> None:
     """Fail a job that would do anything but what was reviewed."""
-    if job.error or not job.plan:
+    if job.state.error or not job.found.plan:
         return
     fresh = _reviewed(job)
     added = [each.value for each in fresh.disruptions if each not in reviewed.disruptions]

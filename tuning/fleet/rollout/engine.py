@@ -54,9 +54,8 @@ class Rollout:
         }
         ready = [job for job in jobs if job.may_proceed]
         # A host whose kubelet is down would prove nothing as a canary, unless a run broke it.
-        ready.sort(
-            key=lambda job: (job.name in marks) == bool(job.live and job.live.kubelet_healthy)
-        )
+        well = {job.name for job in ready if job.found.live and job.found.live.kubelet_healthy}
+        ready.sort(key=lambda job: (job.name in marks) == (job.name in well))
         self.updates = {
             job.name: HostUpdate(job, nodes.get(job.name), marks.get(job.name), self._context)
             for job in ready
@@ -147,7 +146,7 @@ class Rollout:
 
     @property
     def is_finished(self) -> bool:
-        clean = not any(update.job.error for update in self.updates.values())
+        clean = not any(update.job.state.error for update in self.updates.values())
         started = {name: record.address for name, record in self._run.at(Stage.STARTED).items()}
         return clean and not unchecked.find(started)
 
@@ -158,7 +157,7 @@ class Rollout:
             self._tell(f"Wave {self._number}{label}: {counted(len(wave.hosts), 'host')}")
         self._canaries = set(wave.hosts) if wave.is_canary else set()
         for name in wave.hosts:
-            self.updates[name].job.wave = self._number
+            self.updates[name].job.state.wave = self._number
             self._running.add(name)
             self._greenlets.spawn(self._update, self.updates[name])
 
@@ -169,19 +168,19 @@ class Rollout:
                 update.run()
         except Exception as error:  # even a fault of ours must count, and stop the rollout
             job.host_failed(f"nodetune itself failed: {error!r}\nCheck it with `nodetune verify`.")
-        if job.is_unreachable and self.rules.skip_unreachable:
-            job.result = Result.SKIPPED
+        if job.state.is_unreachable and self.rules.skip_unreachable:
+            job.state.result = Result.SKIPPED
         # The failure counts before its place is free, so that no other node is drained first.
-        if job.result in (Result.FAILED, Result.ROLLED_BACK):
+        if job.state.result in (Result.FAILED, Result.ROLLED_BACK):
             self._count_failure(job)
-        elif not job.error:
+        elif not job.state.error:
             self._ungated.append(update)
         elif job.name in self._must_pass:
             self._stop_for([job.name])
         self._outages.leave(job.name, update.is_back)
         self._running.discard(job.name)
-        if len(self.updates) > 1 and job.result is not Result.SKIPPED:
-            self._tell(f"{job.name}  {job.result.value}")
+        if len(self.updates) > 1 and job.state.result is not Result.SKIPPED:
+            self._tell(f"{job.name}  {job.state.result.value}")
         self.on_done()
 
     def _count_failure(self, job: Job) -> None:
@@ -223,7 +222,7 @@ class Rollout:
                     return  # they stay on record as unchecked
                 is_over = time.monotonic() >= end
                 gevent.joinall([self._greenlets.spawn(self._check, update) for update in updates])
-                updates = [update for update in updates if not update.job.error]
+                updates = [update for update in updates if not update.job.state.error]
                 if is_over:
                     break
         for update in updates:
@@ -233,6 +232,6 @@ class Rollout:
     def _check(self, update: HostUpdate) -> None:
         with self._places:
             update.check_again()
-        if update.job.error:
+        if update.job.state.error:
             self._count_failure(update.job)
             self._tell(f"{update.job.name}  failed the health gate")

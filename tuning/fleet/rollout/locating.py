@@ -30,11 +30,13 @@ def locate(
     apis = {name: ClusterApi(*name) for name in clusters}
     handles = {}
     for name, jobs in clusters.items():
-        joined = [
-            job for job in jobs if not job.error and job.snapshot and job.snapshot.kubelet.joined
-        ]
+        joined = [job for job in jobs if not job.state.error and _has_joined(job)]
         handles.update(_locate_in(apis[name], joined, session) if joined else {})
     return handles
+
+
+def _has_joined(job: Job) -> bool:
+    return bool(job.found.snapshot and job.found.snapshot.kubelet.joined)
 
 
 def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[str, NodeHandle]:
@@ -49,19 +51,19 @@ def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[s
     marks = unchecked.find({job.name: session.address(job) for job in jobs})
 
     def find(job: Job) -> None:
-        assert job.live
-        node, to_drain = booted.get(job.live.boot_id), job.allow_drain and job.will_disrupt
+        assert job.found.live
+        node, to_drain = booted.get(job.found.live.boot_id), job.allow_drain and job.will_disrupt
         try:
             if to_drain or node is None:
                 node = node_of(
-                    nodes, api.name, session.system_uuid(job), job.live.boot_id, to_drain
+                    nodes, api.name, session.system_uuid(job), job.found.live.boot_id, to_drain
                 )
         except HostError as error:
             if job.has_work or job.name in marks:
                 job.host_failed(str(error))
             return
         if node:
-            job.node, handles[job.name] = node.name, NodeHandle(api, node)
+            job.found.node, handles[job.name] = node.name, NodeHandle(api, node)
 
     session.for_each(jobs, find)
     return handles
@@ -77,10 +79,10 @@ def add_cluster_checks(jobs: Sequence[Job], kubeconfig: Path | None, context: st
     except ApiError as error:
         nodes, advice = {}, f"The cluster could not be read: {error}"
     for job in jobs:
-        if job.live and job.plan and job.snapshot and job.snapshot.kubelet.joined:
-            node = nodes.get(job.live.boot_id)
-            job.checks += (
-                node_checks(node, job.plan.desired, job.snapshot, job.live.boot_id)
+        if (live := job.found.live) and job.found.plan and _has_joined(job):
+            node = nodes.get(live.boot_id)
+            job.found.checks += (
+                node_checks(node, *job.planned, live.boot_id)
                 if node
                 else [Check("Node", Status.UNKNOWN, "Ready", None, advice)]
             )

@@ -43,16 +43,17 @@ class HostUpdate:
     def __init__(
         self, job: Job, node: NodeHandle | None, mark: Mark | None, context: UpdateContext
     ) -> None:
-        assert job.plan and job.snapshot and job.live, "only a planned job has an update"
+        assert job.found.live, "only a host that was reached has an update"
         self.job, self.node, self._context = job, node, context
         self._link, self._rules = context.link, context.rules
-        self._wanted, self._snapshot = job.plan.desired, job.snapshot
-        self._boot_id = job.live.boot_id
-        self._held = job.snapshot.ledger.current
+        self._wanted, self._snapshot = job.planned
+        self._boot_id = job.found.live.boot_id
+        self._held = self._snapshot.ledger.current
         earlier = context.run.hosts.get(job.name)
         self.transition = earlier.transition if earlier else job.transition
         # A kubelet that was down before we came is not our doing, and must not block its repair.
-        self._kubelet_matters = job.live.kubelet_healthy or bool(mark and mark.kubelet_matters)
+        was_up = job.found.live.kubelet_healthy
+        self._kubelet_matters = was_up or bool(mark and mark.kubelet_matters)
         self._mark = mark  # from an earlier attempt
         self._was_ordered = False
         self.is_back = True  # in service, as far as this update took it out
@@ -67,10 +68,11 @@ class HostUpdate:
             self._context.stop.check()
             if job.has_work:
                 self._change()
-            if job.error:
+            if job.state.error:
                 self._after_refusal()
             else:
-                is_verified = job.has_work and not job.rebooted  # by the transaction, just now
+                # By the transaction, just now.
+                is_verified = job.has_work and not job.state.rebooted
                 self._require_health(self._rules.health_timeout, is_verified)
                 self._return_to_service()
                 self.change_took = time.monotonic() - self.waits_since if self.waits_since else 0
@@ -80,7 +82,7 @@ class HostUpdate:
         except HostError as error:
             job.host_failed(str(error))
             if not self._was_ordered:
-                job.is_unreachable = isinstance(error, UnreachableError)
+                job.state.is_unreachable = isinstance(error, UnreachableError)
                 self._after_refusal()
         finally:
             if self.node and self.node.has_our_cordon:
@@ -113,26 +115,26 @@ class HostUpdate:
         self._context.tell(f"{self.job.name}  {news}")
 
     def _change(self) -> None:
-        job, rules = self.job, self._rules
+        job, state, rules = self.job, self.job.state, self._rules
         self._link.reach(job)
         if job.will_disrupt:
             self._take_out_of_service()
         self._converge()
         # Draining one node moves pods onto the next, which may then need a drain of its own.
-        is_refused = job.result is Result.PENDING and job.error and not job.drained
+        is_refused = state.result is Result.PENDING and state.error and not state.drained
         if is_refused and self.node and job.allow_drain and rules.drains_unplanned:
             self._was_ordered, self.waits_since = False, None
             self._take_out_of_service()
             self._converge()
-        if not job.error and job.needs(Impact.REBOOT):
+        if not job.state.error and job.needs(Impact.REBOOT):
             self._reboot()
 
     def _take_out_of_service(self) -> None:
         self._context.outages.enter(self.job.name, self._context.stop)
-        if self.node and not self.job.drained:
+        if self.node and not self.job.state.drained:
             self.node.require_machine(self._link.system_uuid(self.job), self._boot_id)
             self.node.drain(self._rules, self._context.stop, self._tell)
-            self.job.drained = True
+            self.job.state.drained = True
 
     def _converge(self) -> None:
         job, stop = self.job, self._context.stop
@@ -144,13 +146,13 @@ class HostUpdate:
         self._was_ordered, self.is_back = True, False
         self.waits_since = time.monotonic()
         self._link.carry_out(job)
-        if job.error and not (job.is_in_doubt or job.is_half_changed):
+        if job.state.error and not (job.state.is_in_doubt or job.state.is_half_changed):
             self.note(Stage.RESTORED)
 
     def _reboot(self) -> None:
         job = self.job
         if not job.will_reboot:
-            job.result = Result.PENDING
+            job.state.result = Result.PENDING
             allow = f"--allow {'drain,' if self.node else ''}reboot"
             job.warn(f"A reboot is pending. Reboot it yourself, or apply over SSH with `{allow}`.")
             return
@@ -167,7 +169,7 @@ class HostUpdate:
                 last = str(error).partition("\n")[0]
                 continue
             if boot_id != self._boot_id:
-                self._boot_id, job.rebooted, job.result = boot_id, True, Result.CHANGED
+                self._boot_id, job.state.rebooted, job.state.result = boot_id, True, Result.CHANGED
                 return
         raise HostError(
             f"it did not come back from its reboot in {format_time(self._rules.host_timeout)}: "
@@ -203,12 +205,12 @@ class HostUpdate:
     def _host_faults(self, wanted: Desired) -> list[str]:
         self._snapshot, live = self._link.look(self.job)
         self._boot_id = live.boot_id
-        self.job.checks = health.host_checks(wanted, self._snapshot, live)
+        self.job.found.checks = health.host_checks(wanted, self._snapshot, live)
         return self._recorded_faults()
 
     def _recorded_faults(self) -> list[str]:
         unit = self._snapshot.kubelet.unit if self._kubelet_matters else None
-        return health.faults(self.job.checks, unit, may_pend=not self.job.rebooted)
+        return health.faults(self.job.found.checks, unit, may_pend=not self.job.state.rebooted)
 
     def _node_faults(self, wanted: Desired) -> list[str]:
         if self.node is None:
@@ -219,12 +221,12 @@ class HostUpdate:
     def _after_refusal(self) -> None:
         """The change is not in force. A node that is as we found it goes back into service."""
         job = self.job
-        if job.is_in_doubt:
+        if job.state.is_in_doubt:
             return
         if self._was_ordered and self.node and self.node.has_our_cordon:
-            checks, patience = job.checks, self._rules.health_timeout
+            checks, patience = job.found.checks, self._rules.health_timeout
             faults = self._lasting_faults(self._held, patience, False)
-            job.checks = checks
+            job.found.checks = checks
             if faults:
                 return
         elif not (self._was_ordered or self.is_back):

@@ -84,24 +84,24 @@ class NodeSnapshot(FactBase[Reply]):
 def _transact(job: Job, host: Host, timeout: float, arguments: Any) -> bool:
     """Runs a job's order on its node. The job records how it went."""
     command = StringCommand(remote.shell_command(True, job.may_sudo))
-    installed = job.snapshot.values.get(layout.PROGRAM) if job.snapshot else None
+    installed = job.found.snapshot.values.get(layout.PROGRAM) if job.found.snapshot else None
     stdin = remote.script(job.request(), installed != node_digest())
-    job.is_in_doubt, cause = True, "the connection was lost"
+    job.state.is_in_doubt, cause = True, "the connection was lost"
     job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{_IN_DOUBT}"))
     try:
         with _answering(host, timeout):
             finished, output = command.execute(host.state, host, arguments | {"_stdin": stdin})
-        job.is_in_doubt = not finished
+        job.state.is_in_doubt = not finished
     except UnreachableError as error:
         cause = error.cause
-    if job.is_in_doubt:
+    if job.state.is_in_doubt:
         job.record(Outcome(Result.FAILED, f"{cause} during the change\n{_IN_DOUBT}"))
     else:
         reply = remote.parse_reply(output.stdout_lines)
-        job.is_in_doubt = reply.outcome is None and not reply.needs_program
+        job.state.is_in_doubt = reply.outcome is None and not reply.needs_program
         why = reply.error or "the node changed after it was planned\nRun the command again."
         job.record(reply.outcome or Outcome(Result.FAILED, why))
-    return job.error is None
+    return job.state.error is None
 
 
 @operation()
@@ -116,7 +116,7 @@ def _failing(job: Job) -> Iterator[None]:
     try:
         yield
     except HostError as error:
-        job.is_unreachable = isinstance(error, UnreachableError)
+        job.state.is_unreachable = isinstance(error, UnreachableError)
         job.host_failed(str(error))
 
 
@@ -158,7 +158,7 @@ class Link:
         with _failing(job):
             self.reach(job)
             reply = Reply() if job.is_switch else self._ask(job)
-            job.topology = reply.topology
+            job.found.topology = reply.topology
             if reply.snapshot:
                 job.examine(reply.snapshot, reply.live)
 
@@ -169,8 +169,8 @@ class Link:
 
     def watch(self, job: Job, seconds: float) -> None:
         """Watch a planned job's quiet CPUs. Whatever goes wrong is the job's error."""
-        assert job.plan, "only a plan says which CPUs are quiet"
-        request = Request("probe", watch=Watch(job.plan.desired.quiet_cpus, seconds))
+        assert job.found.plan, "only a plan says which CPUs are quiet"
+        request = Request("probe", watch=Watch(job.found.plan.desired.quiet_cpus, seconds))
         with _failing(job):
             reply = self._send(job, request, seconds + self._read_timeout)
             assert reply.noise and reply.live, "a watch's reply has both"

@@ -17,7 +17,7 @@ def once_per_plan(describe: Callable[[Job], T]) -> Callable[[Job], T]:
     described: dict[Hashable, T] = {}
 
     def cached(job: Job) -> T:
-        key = id(job.plan), id(job.snapshot), tuple(job.warnings)
+        key = id(job.found.plan), id(job.found.snapshot), tuple(job.found.warnings)
         if key not in described:
             described[key] = describe(job)
         return described[key]
@@ -33,8 +33,8 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def by_error(jobs: Iterable[Job]) -> list[list[Job]]:
-    failed = (job for job in jobs if job.error)
-    return grouped(failed, lambda job: str(job.error).replace(job.name, ""))
+    failed = (job for job in jobs if job.state.error)
+    return grouped(failed, lambda job: str(job.state.error).replace(job.name, ""))
 
 
 def folded(names: Sequence[str]) -> list[str]:

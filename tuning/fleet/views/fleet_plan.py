@@ -25,7 +25,7 @@ def fleet_lines(
         lines += display.body_lines(job, with_diff, verbose=True)
         return hashlib.sha256(ascii([*map(str, lines), wording.brief_rows(job)]).encode()).digest()
 
-    shown = [job for job in (changing(jobs) if baseline else jobs) if job.plan]
+    shown = [job for job in (changing(jobs) if baseline else jobs) if job.found.plan]
     groups = alike.grouped(shown, alike.once_per_plan(fingerprint))
     is_dense = len(groups) > 1 and not (verbose or with_diff)
     rows, warnings = _in_common([group[0] for group in groups]) if is_dense else ([], [])
@@ -57,7 +57,9 @@ def _in_common(jobs: Sequence[Job]) -> tuple[list[wording.Row], list[str]]:
     plans = [wording.brief_rows(job) for job in jobs]
     live = [row for row in plans[0] if not row.costs and row.subject != wording.RESTARTS]
     rows = [row for row in live if all(row in plan for plan in plans)]
-    warnings = [each for each in jobs[0].warnings if all(each in job.warnings for job in jobs)]
+    warnings = [
+        each for each in jobs[0].found.warnings if all(each in job.found.warnings for job in jobs)
+    ]
     return rows if all(len(plan) > len(rows) for plan in plans) else [], warnings
 
 
@@ -76,12 +78,12 @@ def same_for(others: Sequence[Job]) -> list[str]:
 
 def _preface(job: Job, baseline: Baseline | None) -> Iterator[Text]:
     """What stands between a host's heading and its map."""
-    assert job.plan and job.snapshot, "only a planned job is shown"
+    desired, snapshot = job.planned
     if sections := changed_sections(job):
         yield from wrapped(Text(f"The profile changes in: {', '.join(sections)}."), "  ")
     yield Text()
-    before, after = job.snapshot.ledger.current.allocation, job.plan.desired.allocation
+    before, after = snapshot.ledger.current.allocation, desired.allocation
     if baseline and before and after and before.cpus != after.cpus:
         yield from wrapped(styled(f"At {baseline.name}:"), "  ")
-        yield from cpu_map.allocation_lines(job.snapshot.topology, before)
+        yield from cpu_map.allocation_lines(snapshot.topology, before)
         yield from (Text(), Text("  Now:"))

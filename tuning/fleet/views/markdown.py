@@ -81,12 +81,12 @@ def _size(text: str) -> int:
 
 
 def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
-    impacts = [{change.impact for change in job.changes} for job in changed]
-    restarts = sum(any(map(restarts_kubelet, job.changes)) for job in changed)
+    impacts = [{change.impact for change in job.found.changes} for job in changed]
+    restarts = sum(any(map(restarts_kubelet, job.found.changes)) for job in changed)
     drains, reboots = (
         sum(impact in found for found in impacts) for impact in (Impact.DRAIN, Impact.REBOOT)
     )
-    errors = sum(job.error is not None for job in jobs)
+    errors = sum(job.state.error is not None for job in jobs)
     counts = (len(changed), restarts, drains, reboots, errors, len(jobs) - len(changed) - errors)
     against = f", against {_code(baseline.name)}" if baseline else ""
     lines = [
@@ -98,7 +98,9 @@ def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | N
         "|--:|--:|--:|--:|--:|--:|",
         _row(map(str, counts)),
     ]
-    unsure = sum(any(each.startswith(_PODS_UNKNOWN) for each in job.warnings) for job in changed)
+    unsure = sum(
+        any(each.startswith(_PODS_UNKNOWN) for each in job.found.warnings) for job in changed
+    )
     if unsure:
         lines += [
             "",
@@ -114,12 +116,14 @@ def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | N
 
 
 def _severity(job: Job) -> int:
-    return max((list(IMPACTS).index(change.impact) for change in job.changes), default=0)
+    return max((list(IMPACTS).index(change.impact) for change in job.found.changes), default=0)
 
 
 def _error_part(group: Sequence[Job]) -> _Part:
     title = f"### Error on {counted(len(group), 'host')}\n\n{_names([job.name for job in group])}"
-    return _Part(len(group), (f"{title}\n\n{_block([_cut(str(group[0].error), _MAX_ERROR)])}",))
+    return _Part(
+        len(group), (f"{title}\n\n{_block([_cut(str(group[0].state.error), _MAX_ERROR)])}",)
+    )
 
 
 def _change_part(group: Sequence[Job], looks: tuple[str, ...]) -> _Part:
@@ -131,18 +135,19 @@ def _change_part(group: Sequence[Job], looks: tuple[str, ...]) -> _Part:
 
 def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     """A title, and then sections from the most telling to the least."""
-    assert job.plan and job.snapshot and job.profile, "only a planned job changes"
-    topology, sections = job.snapshot.topology, changed_sections(job)
+    assert job.profile, "only a job with a profile is commented on"
+    desired, snapshot = job.planned
+    topology, sections = snapshot.topology, changed_sections(job)
     worst = list(IMPACTS.values())[_severity(job)]
     overview = [
         f"{cpu_map.summary(topology)}."
         + (f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""),
-        *_maps(topology, job.snapshot.ledger.current.allocation, job.plan.desired.allocation),
+        *_maps(topology, snapshot.ledger.current.allocation, desired.allocation),
         *_rules(job),
-        *([_block([f"! {each}" for each in job.warnings])] if job.warnings else []),
+        *([_block([f"! {each}" for each in job.found.warnings])] if job.found.warnings else []),
     ]
-    values = [each for each in job.changes if each.target.kind not in _FILES]
-    files = [each for each in job.changes if each.target.kind in _FILES]
+    values = [each for each in job.found.changes if each.target.kind not in _FILES]
+    files = [each for each in job.found.changes if each.target.kind in _FILES]
     file_lines = [line for each in files for line in _file_lines(each, with_diff)]
     return (
         f"{_code(job.profile.name)}, {worst}",
@@ -165,9 +170,9 @@ def _maps(topology: Topology, before: Allocation | None, after: Allocation | Non
 
 def _rules(job: Job) -> Iterator[str]:
     """What the plan says under its map, such as I/O limits, which are no settings."""
-    assert job.plan and job.snapshot, "only a planned job changes"
-    before = list(rules(job, job.snapshot.ledger.current))
-    after = list(rules(job, job.plan.desired))
+    desired, snapshot = job.planned
+    before = list(rules(job, snapshot.ledger.current))
+    after = list(rules(job, desired))
     lines = [
         *(f"-  {line}" for line in before if line not in after),
         *(f"+  {line}" for line in after if line not in before),

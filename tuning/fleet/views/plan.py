@@ -32,17 +32,17 @@ _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PEN
 def heading(job: Job) -> Text:
     facts = [
         job.profile.name if job.profile else "",
-        cpu_map.summary(job.topology) if job.topology else "",
+        cpu_map.summary(job.found.topology) if job.found.topology else "",
     ]
     return Text("  ").join([styled(job.name, "bold"), *map(styled, filter(None, facts))])
 
 
 def error_lines(job: Job) -> list[Text]:
-    return [styled(job.error, "red")] if job.error else []
+    return [styled(job.state.error, "red")] if job.state.error else []
 
 
 def plan_lines(job: Job, with_diff: bool = False, verbose: bool = False) -> Iterator[Text]:
-    if job.plan and job.snapshot:
+    if job.found.plan and job.found.snapshot:
         yield from (*wrapped(heading(job), indent=2), Text())
         yield from (*body_lines(job, with_diff, verbose), *impact_lines([job]))
 
@@ -51,20 +51,20 @@ def body_lines(
     job: Job, with_diff: bool, verbose: bool, said_elsewhere: Collection[wording.Row | str] = ()
 ) -> Iterator[Text]:
     """The map, the rules, the changes and the warnings, each followed by an empty line."""
-    assert job.plan and job.snapshot, "only a planned job is shown"
-    desired, in_full = job.plan.desired, verbose or with_diff
-    if not job.changes:
+    desired, snapshot = job.planned
+    in_full = verbose or with_diff
+    if not job.found.changes:
         changes = [styled("  No changes.", "green")]
     elif in_full:
-        changes = list(_full_lines(job.changes, with_diff))
+        changes = list(_full_lines(job.found.changes, with_diff))
     else:
         changes = row_lines([row for row in wording.brief_rows(job) if row not in said_elsewhere])
     allocation, stated = desired.allocation, rules(job, desired, in_full)
     for section in (
-        cpu_map.allocation_lines(job.snapshot.topology, allocation) if allocation else [],
+        cpu_map.allocation_lines(snapshot.topology, allocation) if allocation else [],
         [line for rule in stated for line in wrapped(styled(rule), "  ", indent=4)],
         changes,
-        warning_lines([each for each in job.warnings if each not in said_elsewhere]),
+        warning_lines([each for each in job.found.warnings if each not in said_elsewhere]),
     ):
         if section:
             yield from (*section, Text())
@@ -96,15 +96,17 @@ def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
 
 
 def _impacts(job: Job) -> set[Impact]:
-    restarts = {Impact.KUBELET_RESTART for each in job.changes if wording.restarts_kubelet(each)}
-    return restarts | {each.impact for each in job.changes}
+    restarts = {
+        Impact.KUBELET_RESTART for each in job.found.changes if wording.restarts_kubelet(each)
+    }
+    return restarts | {each.impact for each in job.found.changes}
 
 
 def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
     """What holds under the map. In brief, without what a warning or a change says as well."""
-    if not (job.snapshot and desired.allocation and desired.intent):
+    if not (job.found.snapshot and desired.allocation and desired.intent):
         return
-    for load in pool_loads(desired, job.snapshot, job.live):
+    for load in pool_loads(desired, job.found.snapshot, job.found.live):
         asked = "its pods are unknown"
         if load.pods is not None:
             requested = format_millis(load.requested_millis or 0)
@@ -117,7 +119,7 @@ def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
             yield f"{load.name}: {counted(load.cpus, 'CPU')}, {asked}"
     yield from _colocation_lines(desired.intent.colocation)
     for entry in desired.intent.blkio:
-        yield from _blkio_lines(entry, job.snapshot.storage or Storage(), in_full)
+        yield from _blkio_lines(entry, job.found.snapshot.storage or Storage(), in_full)
 
 
 def _colocation_lines(rules: Colocation) -> Iterator[str]:
@@ -219,10 +221,10 @@ def tally(checks: list[Check]) -> str:
 
 
 def outcome_lines(job: Job) -> Iterator[Text]:
-    verified = job.checks and job.result in (Result.CHANGED, Result.UNCHANGED)
-    result = Text(job.result.value, _RESULT_STYLES.get(job.result, "red"))
+    verified = job.found.checks and job.state.result in (Result.CHANGED, Result.UNCHANGED)
+    result = Text(job.state.result.value, _RESULT_STYLES.get(job.state.result, "red"))
     yield Text.assemble(
-        styled(job.name, "bold"), "  ", result, f"  {tally(job.checks)}" if verified else ""
+        styled(job.name, "bold"), "  ", result, f"  {tally(job.found.checks)}" if verified else ""
     )
-    yield from check_lines(job.checks) if verified else error_lines(job)
-    yield from (styled(f"  ! {warning}", "yellow") for warning in job.change_warnings)
+    yield from check_lines(job.found.checks) if verified else error_lines(job)
+    yield from (styled(f"  ! {warning}", "yellow") for warning in job.state.change_warnings)

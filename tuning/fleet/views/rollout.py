@@ -102,7 +102,7 @@ def disruption_lines(rollout: Rollout) -> Iterator[str]:
 
 
 def outcome(job: Job) -> str:
-    return UNREACHABLE if job.is_unreachable else job.result.value
+    return UNREACHABLE if job.state.is_unreachable else job.state.result.value
 
 
 def detail_lines(jobs: Sequence[Job]) -> Iterator[Text]:
@@ -110,9 +110,9 @@ def detail_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     alike: dict[tuple[str, ...], list[Job]] = {}
     for job in jobs:
         if (
-            job.error
-            or job.change_warnings
-            or any(each.status is not Status.OK for each in job.checks)
+            job.state.error
+            or job.state.change_warnings
+            or any(each.status is not Status.OK for each in job.found.checks)
         ):
             said = (line.plain.removeprefix(job.name) for line in display.outcome_lines(job))
             alike.setdefault(tuple(said), []).append(job)

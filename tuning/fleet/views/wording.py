@@ -74,12 +74,12 @@ def full_row(change: Change) -> Row:
 
 def brief_rows(job: Job) -> list[Row]:
     """A row for each subject. What disturbs pods comes last, where the eye rests."""
-    assert job.plan and job.snapshot, "only a planned job is shown"
-    desired, held = job.plan.desired, job.snapshot.ledger.current
-    roles = _roles(desired if desired.intent else held, job.snapshot.system.slices)
+    desired, snapshot = job.planned
+    held = snapshot.ledger.current
+    roles = _roles(desired if desired.intent else held, snapshot.system.slices)
     written = {each.target: each.value for each in held.settings}
     wanted = {each.target for each in desired.settings}
-    changed = {each.target for each in job.changes}
+    changed = {each.target for each in job.found.changes}
     targets = {*written, *changed, *wanted}
     words = {target: _words(target, roles) for target in targets}
     peers, staying = Counter(words.values()), {words[each] for each in targets - changed}
@@ -110,7 +110,7 @@ def brief_rows(job: Job) -> list[Row]:
                 yield text
 
     rows = []
-    for changes in grouped(job.changes, subject):
+    for changes in grouped(job.found.changes, subject):
         signs = {_sign(each) for each in changes if each.target != layout.AGENT}
         sign = signs.pop() if len(signs) == 1 else "~"
         rows.append(Row(sign, subject(changes[0]), "; ".join(clauses(changes)), _costs(changes)))

@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
+from tests.fleet.rollout.conftest import bare, fleet, nodetune  # noqa: F401
 from tests.profile.importers.inputs import CONFIG_MAP, NODE_SLO, OPENSHIFT, TUNED, patched
-from tests.rollout.conftest import bare, fleet, nodetune  # noqa: F401
 from tests.support.machines import ROOT
 
 SECOND = OPENSHIFT.replace("name: radio", "name: core").replace("0-1,8-9", "0,8")

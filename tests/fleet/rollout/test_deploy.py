@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rollout.test_over_ssh import DEPLOY, finish, servers, start  # noqa: F401
+from tests.fleet.rollout.test_over_ssh import DEPLOY, finish, servers, start  # noqa: F401
 from tests.support.fake_node import DROP_IN, MAIN
 from tuning.fleet.rollout import runs
 

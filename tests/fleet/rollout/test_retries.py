@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rollout.test_waves import QUICK, interrupt, refuse
+from tests.fleet.rollout.test_waves import QUICK, interrupt, refuse
 from tuning.fleet.rollout import runs
 from tuning.host.kubelet import health as kubelet_health
 from tuning.model.errors import HostError

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rollout.test_waves import QUICK, interrupt
+from tests.fleet.rollout.test_waves import QUICK, interrupt
 from tests.support.fake_cluster import FakeCluster, pod
 from tuning.engine.probe import BOOT_ID
 from tuning.fleet.cluster.evictions import pod_from, to_evict

@@ -63,12 +63,12 @@ def test_an_edited_profile_is_bad_input(held):
 )
 def test_a_host_that_changed_is_refused(held, machine, path, line):
     machine.put(path, f"{machine.read(path)}{line}\n")
-    assert "it changed after the plan was saved" in held().error
+    assert "it changed after the plan was saved" in held().state.error
 
 
 def test_a_drain_that_nobody_reviewed_is_refused(held, machine):
     machine.request("7500m")
-    assert "now needs a drain" in held().error
+    assert "now needs a drain" in held().state.error
 
 
 def test_a_host_that_could_not_be_planned_is_left_out(planned, tmp_path):

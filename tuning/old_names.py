@@ -2,9 +2,11 @@
 
 # Modules, by their old and new package.
 MODULES = {
-    ("agent", "agent"): "kernel_keeper=kernel_repair",
+    ("agent", "agent"): (
+        "kernel_keeper=kernel_repair node_watch=watches packed_program=loop pod_watch=watches"
+    ),
     ("agent", "engine"): "pod_round=round",
-    ("agent", "features.colocation"): "offers reclaimer",
+    ("agent", "features.colocation"): "offers=reclaimer reclaimer",
     ("agent", "features.cpu"): "reserving=round",
     ("agent", "features.reporting"): "exporter publisher",
     ("cli", "cli.commands"): (
@@ -14,51 +16,56 @@ MODULES = {
     ("fleet", "fleet.cluster"): (
         "cluster_api=api cluster_node=node cluster_status=status evictions node_view"
     ),
-    ("fleet", "fleet.fit"): "fit_nodes=nodes kube_files workloads zone_reports",
-    ("fleet", "fleet.inventory"): "inventory=hosts inventory_kinds=formats node_groups passwords",
+    ("fleet", "fleet.fit"): "fit_nodes=nodes workloads zone_reports",
+    ("fleet", "fleet.inventory"): (
+        "inventory=hosts inventory_kinds=formats node_groups node_listing=node_groups passwords"
+    ),
     ("fleet", "fleet.offline"): "comparison export kinds offline=examine revision saved_plan",
     ("fleet", "fleet.packaging"): "bundle bundle_start program",
     ("fleet", "fleet.rollout"): (
-        "drain halt=stop_signal health locating outages rollout=engine runs turn=update unchecked "
-        "waves"
+        "cluster=locating drain halt=stop_signal health locating outages rollout=engine runs "
+        "turn=update unchecked waves"
     ),
     ("fleet", "fleet.transport"): "errands=host_commands launcher link remote session ssh tunnel",
     ("fleet", "fleet.views"): (
         "alike cpu_map display=plan markdown noise_display=noise plan_text=fleet_plan "
         "rollout_display=rollout status_display=status"
     ),
+    ("fleet", "profile"): "kube_files",
     ("fleet.ansible", "fleet.inventory.ansible"): (
         "hosts ini_file ssh_arguments templates tree yaml_files"
     ),
     ("model", "engine"): "incident=incidents",
     ("model", "features.kernel"): "knobs",
-    ("model", "features.reporting"): "pinning zones",
+    ("model", "features.reporting"): "pinning=zones zones",
     ("model", "fleet.fit"): "workload",
-    ("model", "model.kube"): "node_status partition=placement placement pod usage",
-    ("model", "model.sections"): "blkio colocation kernel qos",
+    ("model", "model"): "bundle=wire colocation=intent qos=intent reservation=allocation",
+    ("model", "model.kube"): "node_status partition=placement placement pod usage=node_status",
     ("node", "agent"): "image",
     ("node", "engine"): (
-        "closing executor guard incidents pod_step=round probe spares=backups transaction undo"
+        "closing=undo executor guard=transaction incidents pod_step=round probe spares=backups "
+        "transaction undo"
     ),
     ("node", "features.blkio"): (
         "io_files=files io_keeper=round io_probe=facts io_store=drivers pod_volumes=volumes storage"
     ),
     ("node", "features.colocation"): "usage=sampler",
-    ("node", "features.cpu"): "cgroup_driver=drivers host_cpuset rivals=facts",
+    ("node", "features.cpu"): "cgroup_driver=drivers host_cpuset=drivers rivals=facts",
     ("node", "features.kernel"): (
-        "boot_loaders irqs kernel_driver=drivers kernel_probe=facts memory_daemons"
+        "boot_loaders irqs kernel_driver=drivers kernel_probe=facts memory_daemons=drivers"
     ),
     ("node", "features.noise"): "noise=watch proc_counters",
-    ("node", "features.pods"): "kernel_threads partitions=partition_files pod_keeper=placer",
+    ("node", "features.pods"): (
+        "kernel_threads=partition_files partitions=partition_files pod_keeper=placer"
+    ),
     ("node", "features.reporting"): "topology_api withdrawal=transaction",
     ("node", "host"): "drivers envfile inotify machine processes store sysfs systemd",
     ("node", "host.cgroups"): (
-        "cgroupfs=tree pod_cgroups=reconciler pod_limits=limits pod_writers=cpusets"
+        "cgroupfs=tree kubelet_pins=cpusets pod_cgroups=reconciler pod_limits=limits "
+        "pod_writers=cpusets"
     ),
-    ("node", "host.kube"): "claims=volume_claims credentials kube_api=api plain_yaml=kubeconfig",
-    ("node", "host.kubelet"): (
-        "kubelet_discovery=discovery kubelet_health=health kubelet_pins=pins kubelet_unit=unit"
-    ),
+    ("node", "host.kube"): "claims=api credentials kube_api=api plain_yaml=credentials",
+    ("node", "host.kubelet"): "kubelet_discovery=discovery kubelet_health=health kubelet_unit=unit",
     ("plan", "engine"): "bookkeeping diff planner verify",
     ("plan", "features"): "render",
     ("plan", "features.blkio"): "blkio=settings io_checks=checks",
@@ -71,7 +78,7 @@ MODULES = {
     ("plan", "features.noise"): "noise=report",
     ("plan", "features.pods"): (
         "capacity placements pod_checks=checks pod_diff=changes pod_partitions=partition_checks "
-        "pod_table=table"
+        "pod_table=placements"
     ),
     ("plan", "features.reporting"): "metrics node_patch report topology_report",
     ("plan", "features.units"): "agent=settings",
@@ -81,7 +88,7 @@ MODULES = {
         "io_asks=annotations io_goals=goals io_shares=shares storage_names"
     ),
     ("policy", "features.colocation"): "reclaim suppress",
-    ("policy", "features.cpu"): "allocate isolation picking quiet reservation",
+    ("policy", "features.cpu"): "allocate isolation picking quiet=isolation reservation",
     ("policy", "features.kernel"): "sysctls",
     ("policy", "features.pods"): "classify dedication partitions place qos_defaults",
     ("policy", "features.reporting"): "books=placement_state",
@@ -90,7 +97,7 @@ MODULES = {
 
 # Names that did not stay with their module, by their old and new module.
 NAMES = {
-    ("fleet.cluster", "fleet.rollout.locating"): "add_cluster_checks",
+    ("fleet.ansible.tree", "profile.yaml_reader"): "error_at",
     ("fleet.cluster_api", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.cluster_status", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.display", "fleet.views.columns"): "printable",
@@ -103,7 +110,7 @@ NAMES = {
     ("fleet.rules", "fleet.cluster.evictions"): "UNMANAGED EMPTY_DIR",
     ("fleet.runs", "fleet.rollout.runs"): "Visit=HostRecord",
     ("fleet.turn", "fleet.rollout.update"): "Shared=UpdateContext Turn=HostUpdate",
-    ("model.blkio", "model.kube.cgroup_files"): "Knob=CgroupKey",
+    ("model.blkio", "model.pod_scheme"): "Knob=CgroupKey",
     ("model.knobs", "model.layout"): "BOOT_LOADER COMMAND_LINE",
     ("model.knobs", "model.setting"): "MISSING",
     ("model.placement", "model.kube.placement"): "Claim=PodRequest",
@@ -125,7 +132,7 @@ NAMES = {
     ("node.withdrawal", "features.reporting.transaction"): "withdraw=after_commit",
     ("plan.agent", "model.layout"): "PROGRAM=PROGRAM_TARGET",
     ("plan.agent", "model.ledger"): "AgentConfig",
-    ("plan.capacity", "features.kubelet.admission"): "admits_less why_unadmittable",
+    ("plan.capacity", "features.kubelet.changes"): "admits_less why_unadmittable",
     ("plan.cgroups", "features.units.settings"): (
         "drop_in_settings require_cgroup_support cgroup_conflicts"
     ),
@@ -145,7 +152,9 @@ NAMES = {
     ("policy.place", "model.allocation"): "birth_pool birth_cpus",
     ("policy.suppress", "features.colocation.values"): "LEAST_POD_MILLIS own_limits",
     ("policy.suppress", "features.pods.place"): "reclaimed_cpus",
-    ("policy.suppress", "model.kube.cgroup_files"): "is_limit",
+    ("policy.suppress", "model.pod_scheme"): "is_limit",
+    ("profile.importers.fields", "profile.kube_files"): "Keys",
+    ("profile.yaml_file", "profile.yaml_reader"): "MAX_DEPTH MAX_VALUES",
 }
 
 # Parameters and attributes, by today's module and function or class.
@@ -184,6 +193,6 @@ MEMBERS = {
     ("fleet.rollout.update", "UpdateContext"): "halt=stop",
     ("fleet.transition", "Transition"): "goes_on_with=is_continued_by",
     ("host.machine", "Machine"): "poke=write_kernel",
+    ("model.blkio", "IoFacts"): "firsts=originals",
     ("model.kube.placement", "Placement"): "claim=request",
-    ("model.sections.blkio", "IoFacts"): "firsts=originals",
 }

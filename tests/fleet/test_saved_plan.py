@@ -45,13 +45,13 @@ def held(planned, tmp_path, request):
 
 def test_the_same_host_and_profile_pass(held):
     job = held()
-    assert (job.error, job.has_work) == (None, True)
+    assert (job.state.error, job.has_work) == (None, True)
 
 
 def test_an_edited_profile_is_bad_input(held):
     job = held(cpus=2)
-    assert "its profile changed" in job.error
-    assert job.input_is_bad
+    assert "its profile changed" in job.state.error
+    assert job.state.input_is_bad
 
 
 @pytest.mark.parametrize(
@@ -63,12 +63,12 @@ def test_an_edited_profile_is_bad_input(held):
 )
 def test_a_host_that_changed_is_refused(held, machine, path, line):
     machine.put(path, f"{machine.read(path)}{line}\n")
-    assert "it changed after the plan was saved" in held().error
+    assert "it changed after the plan was saved" in held().state.error
 
 
 def test_a_drain_that_nobody_reviewed_is_refused(held, machine):
     machine.request("7500m")
-    assert "now needs a drain" in held().error
+    assert "now needs a drain" in held().state.error
 
 
 def test_a_host_that_could_not_be_planned_is_left_out(planned, tmp_path):

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from tests.fleet.rollout.conftest import fleet, nodetune  # noqa: F401
 from tests.release import nodes
 from tests.release.frozen import DATA
-from tests.rollout.conftest import fleet, nodetune  # noqa: F401
 from tests.support.fake_node import bare  # noqa: F401
 
 

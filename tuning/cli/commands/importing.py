@@ -11,9 +11,9 @@ import click
 
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, error_code
+from tuning.cli.options import PATH
 from tuning.cli.output import Output
 from tuning.cli.targets import Target
-from tuning.fleet.fit.kube_files import read_objects
 from tuning.fleet.job import Goal
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.model.quantity import counted
@@ -24,17 +24,16 @@ from tuning.profile.importers.hand_tuned import import_node
 from tuning.profile.importers.objects import import_object
 from tuning.profile.importers.text import settled_text
 from tuning.profile.importers.tuned import import_tuned, is_tuned
+from tuning.profile.kube_files import read_objects
 from tuning.profile.loader import load_profile
 from tuning.profile.yaml_file import read_text
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command("import")
-@click.argument("file", type=_PATH, required=False)
+@click.argument("file", type=PATH, required=False)
 @click.option("--name", help="Which object, where FILE holds several.")
 @click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="Read a node over SSH.")
-@click.option("--key", type=_PATH, help="The private key for --host.")
+@click.option("--key", type=PATH, help="The private key for --host.")
 @click.option("--local", is_flag=True, help="Read the machine that this runs on.")
 @click.option("-K", "--ask-sudo-password", is_flag=True, help="Ask for it, for --host.")
 def import_(
@@ -64,23 +63,17 @@ def import_(
             draft = _from_file(file, name, Path(scratch, "input"))
         else:
             with examined(target, Goal.SNAPSHOT, output) as ((job,), _):
-                if job.error or job.snapshot is None:
-                    output.tell([job.error or ""])
+                if job.state.error or job.found.snapshot is None:
+                    output.tell([job.state.error or ""])
                     return error_code(job)
-                draft = import_node(job.snapshot, f"the node {job.name}")
+                draft = import_node(job.found.snapshot, f"the node {job.name}")
         text = settled_text(draft, functools.partial(_problems, Path(scratch, "imported.yaml")))
     output.verbatim(text)
-    lost = len(draft.losses)
-    output.tell(
-        [
-            f"Imported {draft.title}. "
-            + (
-                f"Not carried over: {counted(lost, 'field')}, listed at the profile's end."
-                if lost
-                else "Every field was carried over."
-            )
-        ]
-    )
+    ending = "Every field was carried over."
+    if draft.losses:
+        lost = counted(len(draft.losses), "field")
+        ending = f"Not carried over: {lost}, listed at the profile's end."
+    output.tell([f"Imported {draft.title}. {ending}"])
     return DONE
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from tuning.fleet.job import Job
 from tuning.fleet.offline.kinds import MachineKind, MachineKinds, Memory, stand_ins
-from tuning.model.errors import HostError, InputError, Problem
+from tuning.model.errors import HostError
 from tuning.model.snapshot import Snapshot
 from tuning.profile.documents import MAX_SNAPSHOT_BYTES, load_snapshot
 from tuning.profile.loader import Profile
+from tuning.profile.yaml_reader import error_at
 
 _ANY_HOST = "\0"  # no path or name can hold it
 
@@ -51,7 +52,7 @@ def _assumed(folder: Path) -> Snapshot:
         return assumed_snapshot(Machine(folder))
     except HostError as error:
         fix = "Give a folder that holds a machine's sys/ and proc/."
-        raise InputError(Problem("", str(error), fix, str(folder))) from None
+        raise error_at(str(folder), str(error), fix) from None
 
 
 class Examiner:
@@ -63,11 +64,11 @@ class Examiner:
     def examined(self, job: Job, snapshot: Snapshot) -> Job:
         key = job.goal, id(job.profile), id(snapshot)  # the job that is kept keeps both alive
         if key not in self._done:
-            self._done[key] = replace(job, name=_ANY_HOST, warnings=[])
+            self._done[key] = replace(job.unread(), name=_ANY_HOST)
             self._done[key].examine(snapshot, None)
         done = self._done[key]
-        error = done.error and done.error.replace(_ANY_HOST, job.name)
-        return replace(done, name=job.name, error=error)
+        error = done.state.error and done.state.error.replace(_ANY_HOST, job.name)
+        return replace(done, name=job.name, state=replace(done.state, error=error))
 
 
 def shared_snapshots(

@@ -177,8 +177,10 @@ class Link:
             job.record_noise(reply.noise, reply.live)
 
     def _ask(self, job: Job) -> Reply:
-        kernel = job.profile.intent.kernel if job.profile else None
-        request = Request("topology" if job.goal is Goal.TOPOLOGY else "probe", kernel=kernel)
+        intent = job.profile.intent if job.profile else None
+        request = Request("topology" if job.goal is Goal.TOPOLOGY else "probe", intent=intent)
+        if intent and (self.reads_all or job.goal is Goal.SNAPSHOT):
+            request = Request("probe", kernel=intent.kernel)
         return self._send(job, request, self._read_timeout)
 
     def _send(self, job: Job, request: Request, timeout: float) -> Reply:

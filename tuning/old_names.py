@@ -192,6 +192,7 @@ MEMBERS = {
     ("fleet.rollout.update", "HostUpdate"): "take=run move=transition",
     ("fleet.rollout.update", "UpdateContext"): "halt=stop",
     ("fleet.transition", "Transition"): "goes_on_with=is_continued_by",
+    ("fleet.views.alike", "grouped"): "jobs=items",
     ("host.machine", "Machine"): "poke=write_kernel",
     ("model.blkio", "IoFacts"): "firsts=originals",
     ("model.kube.placement", "Placement"): "claim=request",

@@ -74,7 +74,12 @@ def _watch(session: Session, jobs: list[Job], seconds: float, output: Output) ->
 
 @contextlib.contextmanager
 def examined(
-    target: Target, goal: Goal, output: Output, allow_drain: bool = False, noise: float = 0
+    target: Target,
+    goal: Goal,
+    output: Output,
+    allow_drain: bool = False,
+    noise: float = 0,
+    reads_all: bool = False,
 ) -> Iterator[tuple[list[Job], Callable[[Job], None]]]:
     """The target's jobs, read and planned, and the way to carry one out.
 
@@ -87,6 +92,7 @@ def examined(
         return
     jobs = jobs_for(hosts, goal, allow_drain)
     with contextlib.closing(_open_session(hosts, jobs)) as session:
+        session.reads_all = reads_all
         with output.progress("Reading", len(jobs)) as advance:
             session.examine(advance)
         if noise:

@@ -134,6 +134,7 @@ def _change(
     with connected(hosts, goal, allow_drain, timeout) as (jobs, session):
         from tuning.cli.rolling import Rolling  # only now has gevent patched what it imports
 
+        session.reads_all = bool(reviewed)
         for job in jobs:
             job.allow_reboot = REBOOT in choices.allow and not target.local
             job.undoes = undone.transition_at(job.name, session.address(job)) if undone else None

@@ -77,7 +77,7 @@ def _planned(
     if out:
         saved_plan.require_replaceable(out)
     if not target.is_recorded:
-        with examined(target, Goal.APPLY, output) as (jobs, _):
+        with examined(target, Goal.APPLY, output, reads_all=bool(out)) as (jobs, _):
             return jobs, None
     hosts, everyone = target.hosts(output)
     baseline = None if against is None else read_baseline(against, target, everyone)

@@ -125,6 +125,7 @@ class Link:
 
     def __init__(self, hosts: dict[str, Host]) -> None:
         self.hosts, self.timeout = hosts, Rules.host_timeout
+        self.reads_all = False  # a saved plan is of a whole snapshot, not of one profile's part
 
     @property
     def _read_timeout(self) -> float:

@@ -1,7 +1,5 @@
 """What a bundle does where it runs: tune this machine, or prepare an image."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
@@ -28,12 +26,8 @@ from tuning.model.snapshot import Snapshot
 from tuning.model.wire import BundledProfile, Outcome, Result
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS = 0, 1, 2, 3
-_CODES = {
-    Result.UNCHANGED: DONE,
-    Result.CHANGED: DONE,
-    Result.PENDING: WORK_REMAINS,
-    Result.SKIPPED: WORK_REMAINS,
-}
+_CODES = dict.fromkeys((Result.UNCHANGED, Result.CHANGED), DONE)
+_CODES |= dict.fromkeys((Result.PENDING, Result.SKIPPED), WORK_REMAINS)
 
 
 def main(archive: str, name: str, words: Sequence[str]) -> int:
@@ -66,21 +60,12 @@ def run(machine: Machine, profile: BundledProfile, program: bytes, command: Sequ
 
 
 def _parser(name: str, intent: Intent) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        os.path.basename(name),
-        description=f"Tune this machine to the profile {intent.name!a}. It does not ask.",
-        allow_abbrev=False,
-    )
+    purpose = f"Tune this machine to the profile {intent.name!a}. It does not ask."
+    parser = argparse.ArgumentParser(os.path.basename(name), None, purpose, allow_abbrev=False)
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     parser.add_argument("--allow", choices=["drain"], help="go on, although pods may be harmed")
-    parser.add_argument(
-        "--image",
-        nargs="?",
-        const="/",
-        type=_folder,
-        metavar="ROOT",
-        help="only install, under ROOT or /; the image tunes itself at each boot",
-    )
+    purpose = "only install, under ROOT or /; the image tunes itself at each boot"
+    parser.add_argument("--image", nargs="?", const="/", type=_folder, metavar="ROOT", help=purpose)
     return parser
 
 
@@ -132,11 +117,8 @@ def _show_plan(plan: Plan, snapshot: Snapshot, live: Live) -> None:
     warnings = [*plan.warnings, *diff.diff_warnings(changes, plan.desired, snapshot, live)]
     allocation = plan.desired.allocation
     if allocation:
-        _say(
-            f"{name}: {format_list(cpus)} ({allocation.reasons[name]})"
-            for name, cpus in allocation.cpus.items()
-            if cpus
-        )
+        sets = {name: format_list(cpus) for name, cpus in allocation.cpus.items() if cpus}
+        _say(f"{name}: {cpus} ({allocation.reasons[name]})" for name, cpus in sets.items())
     _say([*map(_change_line, changes), *(f"  ! {each}" for each in warnings)])
 
 

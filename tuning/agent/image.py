@@ -1,8 +1,6 @@
 """Installing into an image. The machine that builds it is not the one that will run it, so this
 reads no hardware and plans nothing: the boot unit does both."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 
@@ -30,24 +28,14 @@ _UNIT_HOMES = (
 def image_settings(image: Machine, intent: Intent, program: bytes) -> list[Setting]:
     """Raises InputError for a tree that would not tune itself at boot."""
     if not _has(image, UNIT_DIR):
-        raise refusal(
-            str(image.root),
-            f"there is no {UNIT_DIR} here",
-            "Give the root of an image that has systemd installed.",
-        )
+        fix = "Give the root of an image that has systemd installed."
+        raise refusal(str(image.root), f"there is no {UNIT_DIR} here", fix)
     if _has(image, store.LEDGER) or _has(image, store.JOURNAL):
-        raise refusal(
-            str(image.root),
-            "this system has been tuned, and would keep that profile at boot",
-            "Run `nodetune remove` on it first, or run the bundle without --image.",
-        )
-    snapshot = Snapshot(
-        SNAPSHOT_VERSION,
-        "",
-        Topology(EMPTY, (), (), (), ()),
-        System(python=_python(image)),
-        Kubelet(unit=_kubelet_unit(image)),
-    )
+        cause = "this system has been tuned, and would keep that profile at boot"
+        fix = "Run `nodetune remove` on it first, or run the bundle without --image."
+        raise refusal(str(image.root), cause, fix)
+    system, kubelet = System(python=_python(image)), Kubelet(unit=_kubelet_unit(image))
+    snapshot = Snapshot(SNAPSHOT_VERSION, "", Topology(EMPTY, (), (), (), ()), system, kubelet)
     settings = agent_settings(intent, snapshot, program_digest(program))
     files = [each for each in settings if each.target != AGENT]
     for each in files:
@@ -70,9 +58,8 @@ def _python(image: Machine) -> str:
     for path in _PYTHONS:
         if _has(image, path):
             return path
-    raise refusal(
-        str(image.root), "python3 is not installed here", "Install Python 3.9 or later first."
-    )
+    fix = "Install Python 3.9 or later first."
+    raise refusal(str(image.root), "python3 is not installed here", fix)
 
 
 def _kubelet_unit(image: Machine) -> str:
@@ -82,8 +69,5 @@ def _kubelet_unit(image: Machine) -> str:
 
 def _require_inside(image: Machine, folder: str) -> None:
     if ".." in image.resolve(folder).split("/"):
-        raise refusal(
-            str(image.path(folder)),
-            "a link leads from here out of the image",
-            "Run the bundle in a chroot of the image, with --image alone.",
-        )
+        fix = "Run the bundle in a chroot of the image, with --image alone."
+        raise refusal(str(image.path(folder)), "a link leads from here out of the image", fix)

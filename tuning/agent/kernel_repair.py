@@ -1,7 +1,5 @@
 """Holding what the agent's sandbox cannot write: the boot loader, and some sysctls."""
 
-from __future__ import annotations
-
 from tuning.engine.probe import probe
 from tuning.features.kernel.boot_arguments import boot_conflicts
 from tuning.features.kernel.drivers import drivers as kernel_drivers

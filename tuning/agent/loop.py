@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tuning.engine.executor import drivers_for, execute
@@ -169,46 +169,34 @@ class Agent:
         suffix = f".service.d/{layout.UNIT_DROP_IN}"
         names = (each.target.name for each in self._desired.settings)
         paths = (each for each in names if each != layout.drop_in(layout.IRQBALANCE))
-        return next(
-            (path.split("/")[-2][:-2] for path in paths if path.endswith(suffix)), "kubelet.service"
-        )
+        units = (path.split("/")[-2][:-2] for path in paths if path.endswith(suffix))
+        return next(units, "kubelet.service")
 
-    def _drift(self) -> list[Change]:
-        repairs = []
+    def _drift(self) -> Iterator[Change]:
         for setting in self._desired.settings:
-            target = setting.target
+            target, kind = setting.target, setting.target.kind
             if setting.value == self._program.digest and self._program.is_installed(self._machine):
                 continue
-            if (
-                target.kind in self._drivers
-                and target.kind not in (Kind.SERVICE, Kind.BOOT)
-                and not is_pod_group(target.name)
-            ):
-                found = self._drivers[target.kind].read(target)
-                is_absent = found is None and target.kind in (Kind.CGROUP, *VOLATILE)
+            is_held = kind in self._drivers and kind not in (Kind.SERVICE, Kind.BOOT)
+            if is_held and not is_pod_group(target.name):
+                found = self._drivers[kind].read(target)
+                is_absent = found is None and kind in (Kind.CGROUP, *VOLATILE)
                 if found != setting.value and not is_absent:
-                    repairs.append(
-                        Change(target, found, setting.value, Impact.LIVE, "", setting.triggers)
-                    )
-        return repairs
+                    yield Change(target, found, setting.value, Impact.LIVE, "", setting.triggers)
 
 
 def _log_news(old: AgentStatus, new: AgentStatus) -> None:
     """Each thing once, not every period."""
-    for fault in new.faults:
-        if fault not in old.faults:
-            log.warning("%s", fault)
-    for problem in new.io_problems:
-        if problem not in old.io_problems:
-            log.warning("%s", problem)
+    for trouble in (*new.faults, *new.io_problems):
+        if trouble not in old.faults and trouble not in old.io_problems:
+            log.warning("%s", trouble)
     if new.desired.untuned not in ("", old.desired.untuned):
         log.warning("this node is untuned: %s", new.desired.untuned)
     if new.paused != old.paused:
         log.info("paused" if new.paused else "resumed")
     if new.reservation.cpus != old.reservation.cpus:
-        log.info(
-            "the Node's annotation reserves: %s", format_list(new.reservation.cpus) or "no CPU"
-        )
+        cpus = format_list(new.reservation.cpus)
+        log.info("the Node's annotation reserves: %s", cpus or "no CPU")
     if new.reservation_problem not in ("", old.reservation_problem):
         log.warning("the Node's reservation is refused: %s", new.reservation_problem)
     if new.reclaiming.offers != old.reclaiming.offers:
@@ -221,10 +209,5 @@ def _log_news(old: AgentStatus, new: AgentStatus) -> None:
             if each.problem:
                 log.warning("%s is not placed as asked: %s", each.request.name, each.problem)
             elif not each.is_default:
-                log.info(
-                    "%s: %s, CPUs %s (%s)",
-                    each.request.name,
-                    each.home,
-                    format_list(each.cpus),
-                    each.request.rule,
-                )
+                name, rule = each.request.name, each.request.rule
+                log.info("%s: %s, CPUs %s (%s)", name, each.home, format_list(each.cpus), rule)

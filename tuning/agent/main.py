@@ -46,9 +46,8 @@ def main(archive: str) -> int:
     for name, purpose in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose)
         if name in ("on", "off"):
-            command.add_argument(
-                "--allow", choices=["drain"], help="go on, although pods may be harmed"
-            )
+            purpose = "go on, although pods may be harmed"
+            command.add_argument("--allow", choices=["drain"], help=purpose)
     arguments = parser.parse_args()
     os.umask(0o022)
     machine = Machine()
@@ -137,9 +136,8 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
             if untuned:
                 print(f"This node is untuned: {untuned}")
         else:
-            outcome = local.switch(
-                machine, program, arguments.command == "on", bool(arguments.allow)
-            )
+            is_on = arguments.command == "on"
+            outcome = local.switch(machine, program, is_on, bool(arguments.allow))
     return _report(outcome)
 
 
@@ -147,9 +145,8 @@ def _continue_from_a_copy(program: bytes) -> None:
     """An undo may replace or delete the archive, and Python reads from it at every import."""
     with nameless_file(program) as copy:
         os.set_inheritable(copy.fileno(), True)
-        os.execv(
-            sys.executable, [sys.executable, "-I", f"/proc/self/fd/{copy.fileno()}", *sys.argv[1:]]
-        )
+        path = f"/proc/self/fd/{copy.fileno()}"
+        os.execv(sys.executable, [sys.executable, "-I", path, *sys.argv[1:]])
 
 
 def _report(outcome: Outcome) -> int:

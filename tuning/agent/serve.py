@@ -1,7 +1,5 @@
 """Answering one request from the controller."""
 
-from __future__ import annotations
-
 from tuning.agent import local
 from tuning.engine.converge import Terms, converge
 from tuning.engine.probe import probe

@@ -7,6 +7,7 @@ import ctypes
 import logging
 import math
 import os
+import re
 import select
 import socket
 import threading
@@ -103,10 +104,8 @@ class Service:
         except OSError as error:
             log.warning("new cgroups are seen only once a period: %s", error)
         self._agent.round()
-        threads = [
-            threading.Thread(target=each.run_forever, daemon=True)
-            for each in (self._watch, self._node_watch, self._publisher)
-        ]
+        workers = (self._watch, self._node_watch, self._publisher)
+        threads = [threading.Thread(target=each.run_forever, daemon=True) for each in workers]
         for thread in threads:
             thread.start()
         has_news = True
@@ -149,9 +148,8 @@ class Service:
 
     def _watch_folders(self) -> bool:
         folders = self._agent.folders_to_watch() if self._intent.agent_events else []
-        return bool(
-            self._folders and self._folders.watch(str(self._machine.path(each)) for each in folders)
-        )
+        paths = (str(self._machine.path(each)) for each in folders)
+        return bool(self._folders and self._folders.watch(paths))
 
     def _wait(self, seconds: float) -> bool:
         """True if a pod or a cgroup has changed."""
@@ -210,10 +208,7 @@ def run_agent(machine: Machine, program: PackedProgram) -> None:
         def tell_systemd() -> None:
             if address:
                 with contextlib.suppress(OSError):  # as while systemd executes itself again
-                    systemd.sendto(
-                        b"READY=1\nWATCHDOG=1",
-                        address.replace("@", "\0", 1) if address[0] == "@" else address,
-                    )
+                    systemd.sendto(b"READY=1\nWATCHDOG=1", re.sub("^@", "\0", address))
 
         tell_systemd()
         Service(machine, program, Connector(machine)).run_forever(tell_systemd)

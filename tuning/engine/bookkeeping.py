@@ -1,7 +1,5 @@
 """How a transaction changes the ledger."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,14 +23,9 @@ def next_ledger(
         previous = Desired(old.current.intent, pins=old.current.pins)
     before_us = {**snapshot.values, **old.originals}
     knobs = [str(each.target) for each in desired.settings if each.target.kind in VOLATILE]
-    ledger = Ledger(
-        current=desired,
-        previous=previous,
-        originals={
-            knob: before_us[knob] for knob in knobs if before_us.get(knob, MISSING) != MISSING
-        },
-        made_directories=tuple(sorted({*old.made_directories, *made_directories})),
-    )
+    originals = {knob: before_us[knob] for knob in knobs if before_us.get(knob, MISSING) != MISSING}
+    made = tuple(sorted({*old.made_directories, *made_directories}))
+    ledger = Ledger(current=desired, previous=previous, originals=originals, made_directories=made)
     for hook in REMEMBER.of(in_use(desired.intent, snapshot)):
         ledger = hook(ledger, snapshot)
     return ledger
@@ -41,10 +34,9 @@ def next_ledger(
 def after_hot_plug(snapshot: Snapshot) -> Ledger:
     """A disk that does not have our value is not the one that we gave it to."""
     ledger = snapshot.ledger
+    disks = (each for each in ledger.current.settings if each.target.kind is Kind.DISK)
     strange = {
-        str(each.target)
-        for each in ledger.current.settings
-        if each.target.kind is Kind.DISK and snapshot.values.get(str(each.target)) != each.value
+        str(each.target) for each in disks if snapshot.values.get(str(each.target)) != each.value
     }
     settings = tuple(each for each in ledger.current.settings if str(each.target) not in strange)
     originals = {knob: value for knob, value in ledger.originals.items() if knob not in strange}

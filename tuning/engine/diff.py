@@ -55,9 +55,8 @@ def _updates(
         if found is None and target.kind is Kind.KERNEL:
             found = UNKNOWN
         if target.kind not in NO_DRIVER and found not in (setting.value, MISSING):
-            yield Change(
-                target, found, setting.value, Impact.LIVE, setting.reason, setting.triggers
-            )
+            reason, triggers = setting.reason, setting.triggers
+            yield Change(target, found, setting.value, Impact.LIVE, reason, triggers)
 
 
 def _removals(desired: Desired, snapshot: Snapshot, values: dict[str, str]) -> Iterator[Change]:
@@ -134,6 +133,5 @@ def undoing(changes: Sequence[Change], ledger: Ledger) -> list[Change]:
 
 def fingerprint(snapshot: Snapshot) -> str:
     """Of the facts that a plan rests on. Drift, which the agent may repair meanwhile, is out."""
-    return codec.digest(
-        [snapshot.topology.cores, snapshot.topology.nodes, snapshot.kubelet, snapshot.ledger]
-    )
+    topology = snapshot.topology
+    return codec.digest([topology.cores, topology.nodes, snapshot.kubelet, snapshot.ledger])

@@ -1,7 +1,5 @@
 """Making changes in a safe order. Applying, undoing and repairing all come through here."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 

@@ -46,16 +46,8 @@ def plan(
         kubelet_root=kubelet.root_dir,
         kubelet_scheme=pod_scheme(kubelet),
     )
-    draft = Draft(
-        intent,
-        snapshot,
-        program_digest,
-        desired,
-        pins,
-        reservation,
-        unattended,
-        dict(intent.options),
-    )
+    options = dict(intent.options)
+    draft = Draft(intent, snapshot, program_digest, desired, pins, reservation, unattended, options)
     for hook in PLAN.of(in_use(intent, snapshot)):
         hook(draft)
     for key in draft.options:
@@ -63,9 +55,7 @@ def plan(
     if held.untuned:
         draft.warnings.append(f"The node is untuned now: {held.untuned}")
     if snapshot.paused:
-        draft.warnings.append(
-            "The node is paused: the agent writes nothing, and an apply skips it."
-        )
+        draft.warnings += ["The node is paused: the agent writes nothing, and an apply skips it."]
     return Plan(draft.desired, tuple(draft.warnings), tuple(draft.conflicts))
 
 

@@ -27,7 +27,6 @@ from tuning.model.kube.node_status import NodeFacts
 from tuning.model.kube.placement import CgroupReading, Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
 from tuning.model.layout import AGENT
-from tuning.model.ledger import Ledger
 from tuning.model.live import Live
 from tuning.model.pod_scheme import PodScheme, is_pod_group
 from tuning.model.setting import MISSING, Kind, Target
@@ -49,15 +48,9 @@ def probe(
     """
     ledger, running = store.load_ledger(machine), processes.user_processes(machine)
     discovery, cgroups = discover(machine, ledger, running), Cgroups(machine)
-    snapshot = Snapshot(
-        SNAPSHOT_VERSION,
-        "",
-        read_topology(machine),
-        System(cgroups.version, cgroups.controllers(), sys.executable),
-        discovery.kubelet,
-        ledger=ledger,
-        paused=machine.exists(store.PAUSED),
-    )
+    system = System(cgroups.version, cgroups.controllers(), sys.executable)
+    snapshot = Snapshot(SNAPSHOT_VERSION, "", read_topology(machine), system, discovery.kubelet)
+    snapshot = replace(snapshot, ledger=ledger, paused=machine.exists(store.PAUSED))
     pod_cgroups = _pod_cgroups(cgroups, pod_scheme(discovery.kubelet))
     # The agent records a placement before it makes it, so read the record second.
     checkpoint = store.load_checkpoint(machine) or Checkpoint()
@@ -133,11 +126,9 @@ def _pod_cgroups(cgroups: Cgroups, scheme: PodScheme) -> dict[str, PodCgroup]:
     found = {}
     for uid, pod in cgroups.pods(scheme).items():
         own = reading(pod.cgroup)
-        containers = {
-            each.rpartition("/")[2]: reading(each) for each in cgroups.containers(pod.cgroup)
-        }
         if own:
-            running = {name: each for name, each in containers.items() if each}
+            names = {each: each.rpartition("/")[2] for each in cgroups.containers(pod.cgroup)}
+            running = {name: seen for each, name in names.items() if (seen := reading(each))}
             found[uid] = PodCgroup(uid, pod.qos, own, running, {}, cgroups.partition(pod.cgroup))
     return found
 
@@ -145,18 +136,9 @@ def _pod_cgroups(cgroups: Cgroups, scheme: PodScheme) -> dict[str, PodCgroup]:
 def assumed_snapshot(machine: Machine) -> Snapshot:
     """For a capture of sys/ and proc/, which says nothing of the software."""
     topology = read_topology(machine)
-    kubelet = Kubelet(
-        flag_home=FlagHome("/etc/default/kubelet", "KUBELET_EXTRA_ARGS"),
-        running=configured(Kubelet(), {}),
-    )
-    return Snapshot(
-        SNAPSHOT_VERSION,
-        "Only the hardware is known. The plan assumes an untuned kubeadm node on cgroup v2.",
-        topology,
-        System(isolcpus=parse_list(machine.value("/sys/devices/system/cpu/isolated"))),
-        kubelet,
-        values={
-            f"{unit} {layout.CPUS}": format_list(topology.online) for unit in layout.HOST_UNITS
-        },
-        ledger=Ledger(),
-    )
+    flag_home = FlagHome("/etc/default/kubelet", "KUBELET_EXTRA_ARGS")
+    kubelet = Kubelet(flag_home=flag_home, running=configured(Kubelet(), {}))
+    note = "Only the hardware is known. The plan assumes an untuned kubeadm node on cgroup v2."
+    system = System(isolcpus=parse_list(machine.value("/sys/devices/system/cpu/isolated")))
+    values = {f"{unit} {layout.CPUS}": format_list(topology.online) for unit in layout.HOST_UNITS}
+    return Snapshot(SNAPSHOT_VERSION, note, topology, system, kubelet, values=values)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import posixpath
 import shlex
 import sys
@@ -20,7 +22,7 @@ from tuning.engine.verify import verify
 from tuning.features import in_use
 from tuning.features.contract import AFTER_COMMIT, BEFORE_WRITES
 from tuning.host import store, systemd
-from tuning.host.kubelet import health as kubelet_health
+from tuning.host.kubelet import health
 from tuning.host.machine import Machine, describe
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -45,16 +47,14 @@ class Transaction:
 
     def __init__(self, machine: Machine, program: bytes, booting: bool = False) -> None:
         self._machine, self._program, self._booting = machine, program, booting
+        self._deferred = _AFTER_BOOT if booting else ()
 
     def run(
         self, desired: Desired, snapshot: Snapshot, live: Live, is_rollback: bool = False
     ) -> Outcome:
         machine = self._machine
-        changes = [
-            each
-            for each in changes_to(desired, snapshot, live)
-            if not (self._booting and str(each.target) in _AFTER_BOOT)
-        ]
+        due = changes_to(desired, snapshot, live)
+        changes = [each for each in due if str(each.target) not in self._deferred]
         made = self._missing_directories(changes)
         ledger = next_ledger(snapshot, desired, made, is_rollback)
         has_work = any(each.impact is not Impact.REBOOT for each in changes)
@@ -84,24 +84,17 @@ class Transaction:
                 prepare(machine, desired)
             config = configured(snapshot.kubelet, own_fields(desired))
             drivers = drivers_for(machine, snapshot.kubelet.unit, [self._program], features)
-            execute(
-                machine,
-                drivers,
-                changes,
-                lambda: self._restart(changes, config, desired, live.listed_pods),
-                not self._booting,
-            )
+            restart = functools.partial(self._restart, changes, config, desired, live.listed_pods)
+            execute(machine, drivers, changes, restart, not self._booting)
             store.save_ledger(machine, ledger)
             checks = self._verified(desired)
             close(machine, self._journal)
         except Exception as error:  # whatever it was, the node must not stay half changed
             return self._give_up(describe(error), changes)
         tidy(machine, ledger, snapshot.ledger.made_directories)
-        warnings = tuple(
-            warning
-            for finish in AFTER_COMMIT.of(features)
-            for warning in finish(machine, snapshot.ledger.current, desired, snapshot.kubelet)
-        )
+        before, kubelet = snapshot.ledger.current, snapshot.kubelet
+        said = [finish(machine, before, desired, kubelet) for finish in AFTER_COMMIT.of(features)]
+        warnings = tuple(itertools.chain.from_iterable(said))
         return Outcome(Result.CHANGED, None, tuple(changes), tuple(checks), warnings)
 
     def settle(self, cause: str = "") -> bool:
@@ -155,12 +148,14 @@ class Transaction:
         """Pods move while kubelet is stopped, so that a static policy cannot pin them again."""
         machine, kubelet = self._machine, self._journal.kubelet
         concerned = [each for each in changes if each.target.kind in (Kind.KUBELET, Kind.STATE)]
-        if not concerned:
-            self._place_pods(changes, desired, pods)
-            return
-        restarts = kubelet.running is not None and any(
-            each.impact is not Impact.LIVE for each in concerned
+        place_pods = functools.partial(
+            run_once, machine, changes, desired, self._reservation, kubelet, pods, self._features
         )
+        if not concerned:
+            place_pods()
+            return
+        needs_restart = any(each.impact is not Impact.LIVE for each in concerned)
+        restarts = kubelet.running is not None and needs_restart
         if restarts:
             self._amend_journal(replace(self._journal, kubelet_stopped=True))
             systemd.control(machine, "stop", kubelet.unit)
@@ -171,17 +166,9 @@ class Transaction:
         for change in concerned:
             if change.target.name in state_files:
                 machine.delete(change.target.name)
-        self._place_pods(changes, desired, pods)
+        place_pods()
         if restarts:
-            kubelet_health.start_and_watch(
-                machine, kubelet.unit, config, self._journal.health_timeout
-            )
-
-    def _place_pods(
-        self, changes: Sequence[Change], desired: Desired, pods: Sequence[Pod] | None
-    ) -> None:
-        machine, kubelet = self._machine, self._journal.kubelet
-        run_once(machine, changes, desired, self._reservation, kubelet, pods, self._features)
+            health.start_and_watch(machine, kubelet.unit, config, self._journal.health_timeout)
 
     def _verified(self, desired: Desired) -> list[Check]:
         """systemd sets up a new pod's cgroup a moment after making it, so look more than once."""
@@ -189,19 +176,15 @@ class Transaction:
             checks = verify(
                 desired, *probe(self._machine, not self._booting, intent=desired.intent)
             )
-            faults = [
-                each
-                for each in checks
-                if each.decisive
-                and each.status not in (Status.OK, Status.PENDING)
-                and not (self._booting and each.target in _AFTER_BOOT)
-            ]
+            decisive = (
+                each for each in checks if each.decisive and each.target not in self._deferred
+            )
+            faults = [each for each in decisive if each.status not in (Status.OK, Status.PENDING)]
             if not faults:
                 return checks
             self._machine.sleep(1)
-        raise HostError(
-            "\n".join(f"{each.target} is {each.found}, not {each.wanted}" for each in faults)
-        )
+        lines = (f"{each.target} is {each.found}, not {each.wanted}" for each in faults)
+        raise HostError("\n".join(lines))
 
 
 def _state_paths(kubelet: Kubelet) -> list[str]:

@@ -1,7 +1,5 @@
 """The end of a transaction: closing its journal, or going back by it. The caller holds the lock."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import shutil
@@ -16,7 +14,7 @@ from tuning.engine.round import run_once
 from tuning.features import EVERY_FEATURE
 from tuning.features.contract import BEFORE_WRITES
 from tuning.host import store, systemd
-from tuning.host.kubelet import health as kubelet_health
+from tuning.host.kubelet import health
 from tuning.host.machine import Machine, describe
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -88,14 +86,8 @@ class Undo:
             attempt(functools.partial(prepare, machine, journal.ledger.current))
         for kind in FILES:
             drivers[kind] = backups.RestoringDriver(machine, drivers[kind])
-        execute(
-            machine,
-            drivers,
-            undo,
-            lambda: self._restore_kubelet(undo, rebooted),
-            not self._booting,
-            attempt,
-        )
+        restore_kubelet = functools.partial(self._restore_kubelet, undo, rebooted)
+        execute(machine, drivers, undo, restore_kubelet, not self._booting, attempt)
         if store.load_ledger(machine) != journal.ledger:
             with backups.restoring(machine, store.LEDGER):
                 store.save_ledger(machine, journal.ledger)
@@ -116,22 +108,18 @@ class Undo:
                     machine.delete(path)
                 elif text != machine.read(path):
                     machine.write(path, text, 0o600)
-        if (
-            store.load_checkpoint(machine) != journal.checkpoint
-            and journal.ledger.current.pod_scheme
-        ):
+        old = journal.ledger.current
+        if old.pod_scheme and store.load_checkpoint(machine) != journal.checkpoint:
             with backups.restoring(machine, store.CHECKPOINT):
                 store.save_checkpoint(machine, journal.checkpoint)
         try:
-            old = journal.ledger.current
             reservation = store.load_reservation(machine, old)
             run_once(machine, undo, old, reservation, journal.kubelet, None, EVERY_FEATURE)
         finally:
             if restarts and config:
                 # A timeout too short for the new kubelet must not condemn the old one.
-                kubelet_health.start_and_watch(
-                    machine, journal.kubelet.unit, config, max(journal.health_timeout, 120)
-                )
+                timeout = max(journal.health_timeout, 120)
+                health.start_and_watch(machine, journal.kubelet.unit, config, timeout)
 
 
 def files_of(machine: Machine, journal: store.Journal) -> list[str]:

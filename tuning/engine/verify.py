@@ -1,7 +1,5 @@
 """A node's live state against a wanted state."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tuning.engine.diff import changes_to, needs_drain, values_of

@@ -91,9 +91,7 @@ class LinkDriver(Driver):
 
 class ServiceDriver(Driver):
     def read(self, target: Target) -> str | None:
-        state = systemd.show(self._machine, [target.name], ["ActiveState"])[target.name][
-            "ActiveState"
-        ]
+        state = systemd.active_state(self._machine, target.name)
         return None if state in ("inactive", "failed") else state
 
     def write(self, target: Target, value: str | None) -> None:

@@ -17,29 +17,21 @@ _ASSIGNMENT = re.compile(
 
 
 def _value_span(match: re.Match[str]) -> tuple[int, int]:
-    return next(
-        match.span(group) for group in ("double", "single", "bare") if match[group] is not None
-    )
+    groups = ("double", "single", "bare")
+    return next(match.span(group) for group in groups if match[group] is not None)
 
 
 def _last(text: str, variable: str) -> re.Match[str] | None:
-    return next(
-        (
-            match
-            for match in reversed(list(_ASSIGNMENT.finditer(text)))
-            if match["name"] == variable
-        ),
-        None,
-    )
+    matches = [match for match in _ASSIGNMENT.finditer(text) if match["name"] == variable]
+    return matches[-1] if matches else None
 
 
 def variables(text: str) -> dict[str, str]:
     values = {}
     for match in _ASSIGNMENT.finditer(text):
         value = re.sub(r"\\\r?\n", "", text[slice(*_value_span(match))])
-        values[match["name"]] = (
-            value if match["single"] is not None else re.sub(r'\\(["\\])', r"\1", value)
-        )
+        is_literal = match["single"] is not None
+        values[match["name"]] = value if is_literal else re.sub(r'\\(["\\])', r"\1", value)
     return values
 
 
@@ -61,11 +53,8 @@ def with_word(text: str | None, variable: str, word: str, inherited: str = "") -
         return f"{CREATED}\n{line}\n"
     if text.rstrip("\r\n").endswith("\\"):  # the last line would swallow whatever follows it
         return f"{ADDED}\n{line}\n{text}"
-    return (
-        f"{text}\n{ADDED}\n{line}"
-        if text and not text.endswith("\n")
-        else f"{text}{ADDED}\n{line}\n"
-    )
+    lacks_newline = text and not text.endswith("\n")
+    return f"{text}\n{ADDED}\n{line}" if lacks_newline else f"{text}{ADDED}\n{line}\n"
 
 
 def without_word(text: str, variable: str, word: str, inherited: str = "") -> str | None:

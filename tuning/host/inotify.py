@@ -1,7 +1,5 @@
 """Waking when a folder gains or loses a subfolder."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -108,11 +108,8 @@ class Machine:
         self.path(directory).mkdir(parents=True, exist_ok=True)
 
     def glob(self, pattern: str) -> tuple[str, ...]:
-        return tuple(
-            sorted(
-                f"/{path.relative_to(self.root)}" for path in self.root.glob(pattern.lstrip("/"))
-            )
-        )
+        paths = self.root.glob(pattern.lstrip("/"))
+        return tuple(sorted(f"/{path.relative_to(self.root)}" for path in paths))
 
     def link(self, path: str) -> str | None:
         try:
@@ -147,14 +144,11 @@ class Machine:
         target = self.path(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = self._draft(path)
+        data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
         try:
             draft.unlink(missing_ok=True)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(
-                    content.encode(errors="surrogateescape")
-                    if isinstance(content, str)
-                    else content
-                )
+                file.write(data)
                 os.fchmod(file.fileno(), mode)
                 file.flush()
                 os.fsync(file.fileno())
@@ -217,9 +211,8 @@ class Machine:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise HostError(f"`{' '.join(command)}` failed: {error}") from None
         if done.returncode:
-            raise HostError(
-                f"`{' '.join(command)}` failed: {done.stderr.strip() or done.returncode}"
-            )
+            cause = done.stderr.strip() or done.returncode
+            raise HostError(f"`{' '.join(command)}` failed: {cause}")
         return done.stdout
 
     def set_affinity(self, pid: int, cpus: frozenset[int]) -> None:
@@ -249,8 +242,5 @@ def nameless_file(data: bytes) -> IO[bytes]:
 def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    return (
-        str(error)
-        if isinstance(error, (HostError, OSError))
-        else f"{type(error).__name__}: {error}"
-    )
+    is_ours = isinstance(error, (HostError, OSError))
+    return str(error) if is_ours else f"{type(error).__name__}: {error}"

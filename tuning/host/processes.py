@@ -35,12 +35,8 @@ def user_processes(machine: Machine) -> list[Process]:
 
 
 def arguments(machine: Machine, pid: int) -> list[str]:
-    return (
-        (machine.read_bytes(f"/proc/{pid}/cmdline") or b"")
-        .decode(errors="replace")
-        .rstrip("\0")
-        .split("\0")
-    )
+    line = machine.read_bytes(f"/proc/{pid}/cmdline") or b""
+    return line.decode(errors="replace").rstrip("\0").split("\0")
 
 
 def service_of(machine: Machine, pid: int) -> str | None:
@@ -62,9 +58,8 @@ def affinities(machine: Machine, processes: list[Process]) -> tuple[Affinity, ..
             status = machine.value(f"/proc/{process.pid}/task/{thread}/status")
             match = re.search(r"^Cpus_allowed_list:\s*(\S+)", status, re.MULTILINE)
             if match:
-                names.setdefault((parse_list(match[1]), uid), {})[
-                    f"{process.name}[{process.pid}]"
-                ] = None
+                examples = names.setdefault((parse_list(match[1]), uid), {})
+                examples[f"{process.name}[{process.pid}]"] = None
     return tuple(
         Affinity(cpus, tuple(found)[:_EXAMPLES], uid) for (cpus, uid), found in names.items()
     )

@@ -146,9 +146,8 @@ def locked(machine: Machine, patience: float) -> Iterator[None]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             if machine.now() >= deadline:
-                raise BusyError(
-                    "another nodetune command is changing this node\nWait for it, and try again."
-                )
+                cause = "another nodetune command is changing this node"
+                raise BusyError(f"{cause}\nWait for it, and try again.")
             machine.sleep(0.2)
         yield
     finally:

@@ -81,12 +81,10 @@ def _l3(machine: Machine, cpu: int) -> IdSet:
 def _sockets(machine: Machine, cpus: list[int]) -> Iterable[IdSet]:
     packages = {cpu: machine.value(f"{_CPU}/cpu{cpu}/topology/physical_package_id") for cpu in cpus}
     if all(package.isdigit() for package in packages.values()):
-        return (
-            frozenset(cpu for cpu in cpus if packages[cpu] == id_) for id_ in set(packages.values())
-        )
-    return (
-        _group(machine, cpu, "core_siblings", "package_cpus") or frozenset(cpus) for cpu in cpus
-    )
+        ids = set(packages.values())
+        return (frozenset(cpu for cpu in cpus if packages[cpu] == id_) for id_ in ids)
+    groups = (_group(machine, cpu, "core_siblings", "package_cpus") for cpu in cpus)
+    return (group or frozenset(cpus) for group in groups)
 
 
 def _mem_total(meminfo: str) -> int | None:

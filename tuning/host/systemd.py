@@ -1,7 +1,5 @@
 """systemd, through systemctl."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Mapping, Sequence
@@ -39,9 +37,13 @@ def control(machine: Machine, verb: str, unit: str) -> None:
     machine.run("systemctl", verb, "--", unit, timeout=300)
 
 
+def active_state(machine: Machine, unit: str) -> str:
+    return show(machine, [unit], ["ActiveState"])[unit]["ActiveState"]
+
+
 def restart_if_running(machine: Machine, unit: str) -> None:
     """It may be masked, or no longer installed."""
-    if show(machine, [unit], ["ActiveState"])[unit]["ActiveState"] in ("active", "activating"):
+    if active_state(machine, unit) in ("active", "activating"):
         control(machine, "restart", unit)
 
 

@@ -1,7 +1,5 @@
 """Which CPUs and memory nodes each set gets on one machine, and what its Node reserves on top."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tuning.model.idset import EMPTY, IdSet

@@ -3,15 +3,23 @@
 Nodes have no pydantic, and both ends of the wire must read the same documents.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
 import hashlib
 import json
 import math
-from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    NamedTuple,
+    Optional,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from tuning.model import formats
 from tuning.model.idset import format_list, parse_list
@@ -72,7 +80,7 @@ def _fields(kind: Any) -> tuple[_Field, ...]:
             (keys or {}).get(each.name, each.name),
             each.default if each.default_factory is dataclasses.MISSING else each.default_factory(),
             keys is None or each.name in keys,
-            each.type in ("float", "Optional[float]"),
+            each.type in (float, Optional[float], "float", "Optional[float]"),
         )
         for each in dataclasses.fields(kind)
     )

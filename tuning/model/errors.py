@@ -1,7 +1,5 @@
 """Failures that reach the user as a message, never as a traceback."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -1,7 +1,5 @@
 """Sets of CPU or NUMA node ids, and the kernel's spellings of them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

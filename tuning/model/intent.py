@@ -1,7 +1,5 @@
 """A validated profile: what the operator wants, for any machine. None means "leave alone"."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -213,6 +211,5 @@ class Intent:
     @property
     def sized_pools(self) -> list[str]:
         """Every pool but a shared pool that takes the rest."""
-        return sorted(
-            name for name, size in self.pools.items() if (name, size.cpus) != (SHARED, REST)
-        )
+        sizes = self.pools.items()
+        return sorted(name for name, size in sizes if (name, size.cpus) != (SHARED, REST))

@@ -1,7 +1,5 @@
 """The kernel's tuning: what a profile wants of it, and what a machine has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Optional

@@ -1,7 +1,5 @@
 """What nodetune has done to a node, as the node records it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Optional
 

@@ -1,7 +1,5 @@
 """The fast-moving facts about a node. They travel beside a snapshot, never in it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Optional
 

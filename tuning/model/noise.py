@@ -1,7 +1,5 @@
 """What a node saw on some of its CPUs, over a while. Every map is by CPU."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 

@@ -47,12 +47,10 @@ class PodScheme:
         return self.driver == "systemd"
 
     def _name(self, *parts: str) -> str:
-        above = [part for part in self.cgroup_root.split("/") if part]
+        path = [*filter(None, self.cgroup_root.split("/")), "kubepods", *parts]
         if not self.has_units:
-            return "/".join([*above, "kubepods", *parts])
-        words = [
-            part.removesuffix(".slice").replace("-", "_") for part in (*above, "kubepods", *parts)
-        ]
+            return "/".join(path)
+        words = (part.removesuffix(".slice").replace("-", "_") for part in path)
         return "-".join(words) + ".slice"
 
     @property
@@ -62,11 +60,9 @@ class PodScheme:
     @property
     def top(self) -> str:
         """The sibling of system.slice that holds all pods."""
-        return (
-            self.root.removesuffix(".slice").split("-")[0] + ".slice"
-            if self.has_units
-            else self.root.split("/")[0]
-        )
+        if self.has_units:
+            return self.root.removesuffix(".slice").split("-")[0] + ".slice"
+        return self.root.split("/")[0]
 
     @property
     def burstable(self) -> str:

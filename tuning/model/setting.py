@@ -1,7 +1,5 @@
 """Settings, and the two things made from them: changes and checks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 from typing import Optional

@@ -1,7 +1,5 @@
 """The slow-moving facts about a node: stable from run to run, and free of secrets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Optional
 

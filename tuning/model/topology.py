@@ -1,7 +1,5 @@
 """A machine's CPUs and memory. Every set holds online CPUs only."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Optional
@@ -67,11 +65,7 @@ def with_counts(topology: Topology, counts: Counts) -> Topology:
     """The machine as it will be with these pages."""
     nodes = []
     for node in topology.reported_nodes:
-        pools = {
-            **node.hugepages,
-            **{
-                page_resource(size): n * size for (id_, size), n in counts.items() if id_ == node.id
-            },
-        }
+        own = {page_resource(size): n * size for (id_, size), n in counts.items() if id_ == node.id}
+        pools = {**node.hugepages, **own}
         nodes.append(replace(node, hugepages={name: n for name, n in pools.items() if n}))
     return replace(topology, reported_nodes=tuple(nodes)) if counts else topology

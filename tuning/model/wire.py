@@ -1,7 +1,5 @@
 """What the controller and a node say to each other, or a bundle carries. Both run the same code."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Optional

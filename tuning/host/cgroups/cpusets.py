@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -74,14 +75,10 @@ class UnitWriter:
             for pod in pods.values()
             if not pod.is_default
         }
-        folders = [
-            name for name in machine.names(layout.RUNTIME_UNIT_DIR) if name.endswith(".slice.d")
-        ]
+        home = layout.RUNTIME_UNIT_DIR
+        folders = [name for name in machine.names(home) if name.endswith(".slice.d")]
         for folder in dict.fromkeys([*texts, *folders]):
-            path, text = (
-                f"{layout.RUNTIME_UNIT_DIR}/{folder}/{layout.POD_DROP_IN}",
-                texts.get(folder),
-            )
+            path, text = f"{home}/{folder}/{layout.POD_DROP_IN}", texts.get(folder)
             if machine.read(path) != text:
                 with self._writes.to(""):
                     if text:
@@ -137,10 +134,8 @@ class TreeWriter:
     def prepare(self, pods: Mapping[str, Wanted], new: set[str]) -> None:
         # On v2, kubelet would take a cgroup that exists for one that it had set up.
         if self._cgroups.version == 1:
-            for cgroup in (
-                *map(cgroup_of, self._scheme.parents.values()),
-                *(pods[uid].cgroup for uid in new),
-            ):
+            parents = map(cgroup_of, self._scheme.parents.values())
+            for cgroup in (*parents, *(pods[uid].cgroup for uid in new)):
                 if not self._cgroups.exists(cgroup):
                     with self._writes.to(""):
                         self._machine.make_folder(self._cgroups.path(cgroup))
@@ -155,10 +150,8 @@ class TreeWriter:
         # A new cgroup copies its parent, so each parent is as narrow as its children allow.
         for qos, parent in reversed(self._scheme.parents.items()):
             home = cgroup_of(parent)
-            below = [
-                births[qos],
-                *(sets for cgroup, sets in tree.items() if posixpath.dirname(cgroup) == home),
-            ]
+            children = (sets for cgroup, sets in tree.items() if posixpath.dirname(cgroup) == home)
+            below = [births[qos], *children]
             tree[home] = {
                 name: format_list(union(map(parse_list, {sets[name] for sets in below})))
                 for name in births[qos]
@@ -176,14 +169,8 @@ class TreeWriter:
         return self._cgroups.effective(cgroup, name)
 
     def _with_descendants(self, cgroup: str) -> list[str]:
-        return [
-            cgroup,
-            *(
-                each
-                for child in self._cgroups.children(cgroup)
-                for each in self._with_descendants(child)
-            ),
-        ]
+        below = map(self._with_descendants, self._cgroups.children(cgroup))
+        return [cgroup, *itertools.chain.from_iterable(below)]
 
     def _pin_children(self, parent: str, wanted: Mapping[str, str], name: str) -> None:
         """On v2, a child that has no set of its own would widen with its parent."""
@@ -197,11 +184,7 @@ class TreeWriter:
     def _move(self, wanted: Mapping[str, str], name: str) -> None:
         """Widen top-down, then narrow bottom-up: no child leaves its parent, and none is empty."""
         cgroups = self._cgroups
-        strays = [
-            cgroup
-            for cgroup, ids in wanted.items()
-            if self._reading(cgroup, name) not in (ids, None)
-        ]
+        strays = [each for each in wanted if self._reading(each, name) not in (wanted[each], None)]
         strays.sort(key=lambda cgroup: cgroup.count("/"))
         for cgroup in strays:
             now = parse_list(self._reading(cgroup, name) or "")
@@ -223,11 +206,8 @@ class TreeWriter:
 def release_units(machine: Machine, unit_cgroups: Sequence[str], attribute: str) -> None:
     """With our drop-in gone, systemd cannot empty a cgroup in use; the old CPUs would stay."""
     cgroups = Cgroups(machine)
-    units = {
-        posixpath.basename(each): each
-        for each in unit_cgroups
-        if cgroups.configured(each, attribute)
-    }
+    confined = (each for each in unit_cgroups if cgroups.configured(each, attribute))
+    units = {posixpath.basename(each): each for each in confined}
     for unit, shown in systemd.show(machine, list(units), [attribute]).items():
         if not shown[attribute]:
             try:
@@ -239,8 +219,5 @@ def release_units(machine: Machine, unit_cgroups: Sequence[str], attribute: str)
 
 def pinned_by_kubelet(machine: Machine, root_dir: str) -> frozenset[str]:
     """The sets that kubelet writes itself, by its state files, whatever the plan expected."""
-    return frozenset(
-        attribute
-        for attribute, name in _STATE_FILES.items()
-        if _STATIC.search(machine.value(f"{root_dir}/{name}"))
-    )
+    texts = {each: machine.value(f"{root_dir}/{name}") for each, name in _STATE_FILES.items()}
+    return frozenset(attribute for attribute, text in texts.items() if _STATIC.search(text))

@@ -15,7 +15,10 @@ from tuning.model.pod_scheme import CONTAINER, CPU_QUOTA, CgroupFile, PodScheme
 ROOT = "/sys/fs/cgroup"
 CPUSET_FILES = {layout.CPUS: "cpuset.cpus", layout.MEMS: "cpuset.mems"}
 EXCLUSIVE, PARTITION = "cpuset.cpus.exclusive", "cpuset.cpus.partition"
-_V1_EFFECTIVE = {layout.CPUS: "cpuset.effective_cpus", layout.MEMS: "cpuset.effective_mems"}
+_EFFECTIVE = {
+    1: {layout.CPUS: "cpuset.effective_cpus", layout.MEMS: "cpuset.effective_mems"},
+    2: {layout.CPUS: "cpuset.cpus.effective", layout.MEMS: "cpuset.mems.effective"},
+}
 _V1_CONTROLLERS = {"cpuset": "cpuset", "cpu": "cpu", "io": "blkio", "memory": "memory"}
 _V1_UNLIMITED = 1 << 62
 
@@ -28,9 +31,8 @@ class PodPlace(NamedTuple):
 def cgroup_of(unit: str) -> str:
     """a-b.slice lives in a.slice/a-b.slice. Any other name is a path already."""
     parts = unit.removesuffix(".slice").split("-") if unit.endswith(".slice") else []
-    return "/".join(
-        [*("-".join(parts[:length]) + ".slice" for length in range(1, len(parts))), unit]
-    )
+    parents = ("-".join(parts[:length]) + ".slice" for length in range(1, len(parts)))
+    return "/".join([*parents, unit])
 
 
 class Cgroups:
@@ -47,11 +49,9 @@ class Cgroups:
         return tuple(name for name in _V1_CONTROLLERS if self._machine.exists(self.path("", name)))
 
     def path(self, cgroup: str, controller: str = "cpuset") -> str:
-        return (
-            f"{ROOT}/{cgroup}"
-            if self.version == 2
-            else f"{ROOT}/{_V1_CONTROLLERS.get(controller, controller)}/{cgroup}"
-        )
+        if self.version == 2:
+            return f"{ROOT}/{cgroup}"
+        return f"{ROOT}/{_V1_CONTROLLERS.get(controller, controller)}/{cgroup}"
 
     def exists(self, cgroup: str, controller: str = "cpuset") -> bool:
         return self._machine.exists(self.path(cgroup, controller))
@@ -98,20 +98,13 @@ class Cgroups:
 
     def effective(self, cgroup: str, attribute: str) -> str | None:
         """What the kernel really allows; None if the cgroup is gone."""
-        name = (
-            f"{CPUSET_FILES[attribute]}.effective"
-            if self.version == 2
-            else _V1_EFFECTIVE[attribute]
-        )
+        name = _EFFECTIVE[self.version][attribute]
         value = self._machine.line(f"{self.path(cgroup)}/{name}")
         if value or not self.exists(cgroup):
             return value or None
         # Without the controller, a v2 cgroup has its parent's.
-        return (
-            self.effective(cgroup.rpartition("/")[0], attribute)
-            if cgroup and self.version == 2
-            else ""
-        )
+        inherits = cgroup and self.version == 2
+        return self.effective(cgroup.rpartition("/")[0], attribute) if inherits else ""
 
     def everything(self, attribute: str) -> str:
         if attribute == layout.CPUS and self.version == 2:
@@ -142,9 +135,8 @@ class Cgroups:
         if self.version == 2:
             value = self._machine.value(f"{home}/cpu.max")
         else:
-            value = " ".join(
-                self._machine.value(f"{home}/cpu.cfs_{name}_us") for name in ("quota", "period")
-            )
+            files = (f"{home}/cpu.cfs_{name}_us" for name in ("quota", "period"))
+            value = " ".join(map(self._machine.value, files))
         return value if value[:1].isdigit() else None
 
     def limit(self, cgroup: str, file: CgroupFile) -> int | None:

@@ -20,6 +20,7 @@ from tuning.model.kube.pod import Pod, Volume, active_pod
 
 _TIMEOUT = 15
 _WATCH_SECONDS = 600
+_WATCH = {"watch": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
 _PATCH_TYPE = "application/strategic-merge-patch+json"
 _KEEPALIVE = [
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -66,12 +67,8 @@ class KubeApi:
         if credentials.token:
             headers["Authorization"] = f"Bearer {credentials.token}"
         try:
-            connection.request(
-                method,
-                server.path.rstrip("/") + (path if path[0] == "/" else f"/api/v1/{path}"),
-                body and json.dumps(body),
-                headers,
-            )
+            url = server.path.rstrip("/") + (path if path[0] == "/" else f"/api/v1/{path}")
+            connection.request(method, url, body and json.dumps(body), headers)
             # A peer that vanishes sends nothing, and neither does a quiet watch.
             for level, option, value in _KEEPALIVE:
                 connection.sock.setsockopt(level, option, value)
@@ -114,21 +111,12 @@ class KubeApi:
 
     def watch_pods(self, version: str, on_open: Callable[[], None]) -> Iterator[dict[str, Any]]:
         """Raises ExpiredError when `version` is too old, and a new list is needed."""
-        path = self._pods_path(
-            watch="true",
-            resourceVersion=version,
-            allowWatchBookmarks="true",
-            timeoutSeconds=str(_WATCH_SECONDS),
-        )
+        path = self._pods_path(resourceVersion=version, allowWatchBookmarks="true", **_WATCH)
         return self._watch(path, on_open)
 
     def watch_node(self) -> Iterator[dict[str, Any]]:
         """With no version, a watch begins with the object as it is."""
-        query = {
-            "fieldSelector": f"metadata.name={self.node_name}",
-            "watch": "true",
-            "timeoutSeconds": _WATCH_SECONDS,
-        }
+        query = {"fieldSelector": f"metadata.name={self.node_name}", **_WATCH}
         return self._watch(f"nodes?{urlencode(query)}", lambda: None)
 
     def read_node(self) -> NodeFacts:
@@ -145,17 +133,15 @@ class KubeApi:
             for line in filter(bytes.strip, response):
                 event = json.loads(line)
                 if event["type"] == "ERROR":
-                    _require_success(
-                        event["object"].get("code", 500), event["object"].get("message", "")
-                    )
+                    status = event["object"]
+                    _require_success(status.get("code", 500), status.get("message", ""))
                 yield event
 
 
 def _require_success(status: int, reason: str) -> None:
     if not 200 <= status < 300:
-        raise (ExpiredError if status == 410 else RefusedError)(
-            f"the API server answered {status} {reason}", status
-        )
+        kind = ExpiredError if status == 410 else RefusedError
+        raise kind(f"the API server answered {status} {reason}", status)
 
 
 def with_claims_bound(api: KubeApi, pod: Pod, earlier: Pod | None = None) -> Pod:
@@ -164,10 +150,8 @@ def with_claims_bound(api: KubeApi, pod: Pod, earlier: Pod | None = None) -> Pod
         return pod
     known = {each.name: each for each in earlier.volumes} if earlier else {}
     volumes = (known.get(each.name, each) for each in pod.volumes)
-    return replace(
-        pod,
-        volumes=tuple(_bound(api, pod, each) if each.is_unbound else each for each in volumes),
-    )
+    bound = tuple(_bound(api, pod, each) if each.is_unbound else each for each in volumes)
+    return replace(pod, volumes=bound)
 
 
 def _bound(api: KubeApi, pod: Pod, volume: Volume) -> Volume:

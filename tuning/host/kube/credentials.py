@@ -21,6 +21,7 @@ from tuning.model.errors import HostError
 
 _NODE_PREFIX = b"system:node:"
 _RENEW_EARLY = 30  # seconds before a plugin's credentials expire
+_UNUSABLE = (ValueError, LookupError, TypeError, AttributeError, StopIteration, OSError)
 _ENTRY = re.compile(r"([a-z][a-z-]*[A-Za-z]*):(?: (.+))?")
 _WORD = re.compile(r"[A-Za-z/](?:[A-Za-z0-9_./:@+=-]*[A-Za-z0-9/=+])?")
 _NOT_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
@@ -41,14 +42,7 @@ class Credentials:
             self.token = "".join(token.split())  # http.client's error for a line break quotes it
             self.tls = _tls(self._pem(cluster, "certificate-authority"), certificate, key)
             name = node_name or _name_in(certificate) or socket.gethostname()
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            StopIteration,
-            OSError,
-        ) as error:
+        except _UNUSABLE as error:
             raise HostError(f"{kubeconfig} cannot be used ({type(error).__name__})") from None
         if cluster.get("insecure-skip-tls-verify") is True:
             self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
@@ -76,11 +70,8 @@ class Credentials:
         if not plugin:
             token = user.get("token") or self._pem(user, "tokenFile")
             return token, self._pem(user, "client-certificate"), self._pem(user, "client-key")
-        request = {
-            "apiVersion": plugin["apiVersion"],
-            "kind": "ExecCredential",
-            "spec": {"interactive": False},
-        }
+        spec = {"interactive": False}
+        request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
         env = {each["name"]: each["value"] for each in plugin.get("env") or []}
         command = plugin["command"]
         output = self._machine.run(
@@ -92,11 +83,8 @@ class Credentials:
         status = json.loads(output)["status"]
         if status.get("expirationTimestamp"):
             self._good_until = _seconds(status["expirationTimestamp"]) - _RENEW_EARLY
-        return (
-            status.get("token", ""),
-            status.get("clientCertificateData", ""),
-            status.get("clientKeyData", ""),
-        )
+        certificate, key = (status.get(f"client{each}Data", "") for each in ("Certificate", "Key"))
+        return status.get("token", ""), certificate, key
 
 
 def _seconds(timestamp: str) -> float:

@@ -42,9 +42,8 @@ def load_yaml(text: str) -> Any:
         return next(yaml.safe_load_all(text), None)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)  # its own text would quote the file
-        raise ValueError(
-            "it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")
-        ) from None
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"it is not valid YAML{where}") from None
 
 
 def discover(machine: Machine, ledger: Ledger, running: list[processes.Process]) -> Discovery:
@@ -62,6 +61,7 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     has_credentials = not kubeconfig or any(path and machine.exists(path) for path in credentials)
     joined = has_credentials and (not main_file or machine.exists(main_file))
     faults: list[str] = []
+    main = _document(machine, main_file, faults) if main_file and machine.exists(main_file) else {}
     kubelet = Kubelet(
         distribution=installer.name,
         unit=unit.name,
@@ -69,9 +69,7 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
         version=_version(machine, unit),
         root_dir=named.get("root-dir", Kubelet.root_dir).rstrip("/"),
         main_file=main_file,
-        main=_document(machine, main_file, faults)
-        if main_file and machine.exists(main_file)
-        else {},
+        main=main,
         config_dir=config_dir,
         reads_config_dir=bool(theirs),
         drop_ins=_drop_ins(machine, config_dir, faults),
@@ -89,9 +87,7 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
 
 def find_credentials(machine: Machine) -> tuple[str, str | None]:
     """Kubelet's kubeconfig, and the node's name if a flag gives it."""
-    unit = find_unit(machine, [])
-    if unit is None:
-        unit = find_unit(machine, processes.user_processes(machine))
+    unit = find_unit(machine, []) or find_unit(machine, processes.user_processes(machine))
     named = dict(_flags(machine, unit)) if unit else {}
     if "kubeconfig" not in named:
         raise HostError("kubelet has no kubeconfig")
@@ -130,14 +126,12 @@ def _rancher_flags(machine: Machine, unit: KubeletUnit, family: str) -> Flags:
             for key, value in (load_yaml(machine.value(path)) or {}).items():
                 if key.startswith("kubelet-arg"):
                     earlier = settings.get("kubelet-arg", []) if key.endswith("+") else []
-                    settings["kubelet-arg"] = earlier + (
-                        value if isinstance(value, list) else [value]
-                    )
+                    added = value if isinstance(value, list) else [value]
+                    settings["kubelet-arg"] = earlier + added
                 else:
                     settings[key] = value
-    given = [value for name, value in own if name == "kubelet-arg"] or settings.get(
-        "kubelet-arg", []
-    )
+    given = [value for name, value in own if name == "kubelet-arg"]
+    given = given or settings.get("kubelet-arg", [])
     data = dict(own).get("data-dir") or settings.get("data-dir") or f"/var/lib/rancher/{family}"
     # Their `config` and `config-dir` are copied into the one directory that kubelet is given.
     extra = split_flags([f"--{str(each).lstrip('-')}" for each in given])
@@ -191,9 +185,8 @@ def _running(machine: Machine, kubelet: Kubelet, flags: Flags) -> Fields:
         drop_ins = kubelet.drop_ins
         if machine.exists(layout.STARTED_DROP_INS):
             drop_ins = _drop_ins(machine, layout.STARTED_DROP_INS, [], with_ours=True)
-    return merge_layers(
-        kubelet.main if kubelet.main_file else None, drop_ins, _flag_fields(flags, [])
-    )
+    main = kubelet.main if kubelet.main_file else None
+    return merge_layers(main, drop_ins, _flag_fields(flags, []))
 
 
 def _cgroup_driver(machine: Machine, kubelet: Kubelet) -> str:

@@ -1,7 +1,5 @@
 """Kubelet's files and flags, checked and cut down to the fields that nodetune reasons about."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,10 +12,8 @@ from tuning.model.snapshot import Fields
 
 def fields_of_document(document: Any) -> Fields:
     """Raises ValueError for a document that kubelet would not load."""
-    if not isinstance(document, dict) or (document.get("apiVersion"), document.get("kind")) != (
-        API_VERSION,
-        KIND,
-    ):
+    header = document if isinstance(document, dict) else {}
+    if (header.get("apiVersion"), header.get("kind")) != (API_VERSION, KIND):
         raise ValueError(f"it does not say apiVersion: {API_VERSION} and kind: {KIND}")
     return checked_fields(document)
 

@@ -1,7 +1,5 @@
 """Whether kubelet came up and stayed up, and if not, why in its own words."""
 
-from __future__ import annotations
-
 import contextlib
 import http.client
 import re
@@ -60,11 +58,8 @@ def _watch(machine: Machine, unit: str, config: Fields, timeout: float) -> None:
 
 def _journal_end(machine: Machine) -> list[str]:
     with contextlib.suppress(HostError):
-        match = re.search(
-            r"^-- cursor: (\S+)",
-            machine.run("journalctl", "-n1", "-ocat", "--show-cursor"),
-            re.MULTILINE,
-        )
+        shown = machine.run("journalctl", "-n1", "-ocat", "--show-cursor")
+        match = re.search(r"^-- cursor: (\S+)", shown, re.MULTILINE)
         return [f"--after-cursor={match[1]}"] if match else []
     return []
 
@@ -74,9 +69,8 @@ def _last_words(machine: Machine, unit: str, cursor: list[str]) -> str:
     with contextlib.suppress(HostError):
         machine.run("journalctl", "--sync")
     with contextlib.suppress(HostError):
-        lines = machine.run(
-            "journalctl", f"--unit={unit}", "-ocat", *(cursor or ["-n200"])
-        ).splitlines()
+        since = cursor or ["-n200"]
+        lines = machine.run("journalctl", f"--unit={unit}", "-ocat", *since).splitlines()
     fatal = [line for line in lines if _FATAL.search(line)]
     errors = [line for line in lines if re.match(r"E\d{4} ", line)]
     last = (fatal or errors or lines or ["nothing"])[-1]

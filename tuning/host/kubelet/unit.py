@@ -11,15 +11,8 @@ from tuning.host.machine import Machine
 from tuning.model.kube.installers import INSTALLERS, KUBELET_UNITS
 from tuning.model.snapshot import FlagHome
 
-_PROPERTIES = (
-    "LoadState",
-    "ActiveState",
-    "UnitFileState",
-    "MainPID",
-    "ExecStart",
-    "Environment",
-    "EnvironmentFiles",
-)
+_STATES = ("LoadState", "ActiveState", "UnitFileState")
+_PROPERTIES = (*_STATES, "MainPID", "ExecStart", "Environment", "EnvironmentFiles")
 
 
 @dataclass(frozen=True)
@@ -40,9 +33,7 @@ class KubeletUnit:
             if re.fullmatch(r"\$\w+", word):
                 expanded += _words(values.get(word[1:], ""))
             else:
-                expanded.append(
-                    re.sub(r"\$\{(\w+)\}", lambda match: values.get(match[1], ""), word)
-                )
+                expanded.append(re.sub(r"\$\{(\w+)\}", lambda name: values.get(name[1], ""), word))
         return expanded
 
     def flag_home(self) -> FlagHome | None:
@@ -51,13 +42,10 @@ class KubeletUnit:
         for variable in usual or used[::-1]:
             holders = [file for file, variables in self.files.items() if variable in variables]
             # kubeadm rewrites its own flags file at each upgrade.
-            files = holders or [
-                file for file in self.files if not file.endswith("kubeadm-flags.env")
-            ]
+            files = holders or [e for e in self.files if not e.endswith("kubeadm-flags.env")]
             if files:
-                return FlagHome(
-                    files[-1], variable, bool(self.environment.get(variable)) and not holders
-                )
+                set_in_unit = bool(self.environment.get(variable)) and not holders
+                return FlagHome(files[-1], variable, set_in_unit)
         return None
 
 
@@ -70,21 +58,16 @@ def _words(text: str) -> list[str]:
 
 def find_unit(machine: Machine, running: list[processes.Process]) -> KubeletUnit | None:
     hosts = (processes.service_of(machine, each.pid) for each in running if each.name == "kubelet")
-    names = list(
-        dict.fromkeys([*(f"{name}.service" for name in KUBELET_UNITS), *filter(None, hosts)])
-    )
+    usual = (f"{name}.service" for name in KUBELET_UNITS)
+    names = list(dict.fromkeys([*usual, *filter(None, hosts)]))
     units = systemd.show(machine, names, _PROPERTIES)
-    loaded = [name for name, unit in units.items() if unit["LoadState"] == "loaded"]
-    if not loaded:
-        return None
-    name = min(
-        loaded,
-        key=lambda each: (
-            units[each]["ActiveState"] != "active",
-            units[each]["UnitFileState"] != "enabled",
-        ),
-    )
-    return _parsed(machine, name, units[name])
+    loaded = {
+        name: (unit["ActiveState"] != "active", unit["UnitFileState"] != "enabled")
+        for name, unit in units.items()
+        if unit["LoadState"] == "loaded"
+    }
+    name = min(loaded, key=loaded.__getitem__, default=None)
+    return _parsed(machine, name, units[name]) if name else None
 
 
 def read_unit(machine: Machine, name: str) -> KubeletUnit:

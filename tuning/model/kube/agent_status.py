@@ -1,7 +1,5 @@
 """What the agent knows after a round."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Optional

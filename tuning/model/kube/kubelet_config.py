@@ -71,9 +71,8 @@ def merge_patch(base: Any, patch: Any) -> Any:
 def merge_layers(main: Fields | None, drop_ins: dict[str, Fields], flags: Fields) -> Fields:
     """Defaults, the main file, drop-ins in kubelet's order, then flags."""
     config = merge_patch({}, main or {})
-    if main is not None and (
-        "evictionHard" not in config or config.get("mergeDefaultEvictionSettings")
-    ):
+    has_defaults = "evictionHard" not in config or config.get("mergeDefaultEvictionSettings")
+    if main is not None and has_defaults:
         config["evictionHard"] = {**_DEFAULT_EVICTION, **config.get("evictionHard", {})}
     for name in sorted(drop_ins, key=lambda path: path.split("/")):
         config = merge_patch(config, drop_ins[name])
@@ -96,11 +95,8 @@ def _normalised(config: Fields) -> Fields:
 
 
 def own_fields(desired: Desired) -> Fields:
-    return {
-        setting.target.attribute: json.loads(setting.value)
-        for setting in desired.settings
-        if setting.target.kind is Kind.KUBELET
-    }
+    ours = (each for each in desired.settings if each.target.kind is Kind.KUBELET)
+    return {each.target.attribute: json.loads(each.value) for each in ours}
 
 
 def configured(kubelet: Kubelet, ours: Fields) -> Fields:
@@ -149,11 +145,9 @@ def threshold_bytes(threshold: str, capacity: int | None) -> int | None:
         return parse_bytes(threshold)
     if threshold in ("0%", "100%"):  # both switch the signal off
         return 0
-    return (
-        None
-        if capacity is None
-        else int(capacity * _float32(_float32(float(threshold[:-1])) / 100))
-    )
+    if capacity is None:
+        return None
+    return int(capacity * _float32(_float32(float(threshold[:-1])) / 100))
 
 
 def _float32(number: float) -> float:
@@ -163,12 +157,9 @@ def _float32(number: float) -> float:
 
 def withheld_memory(config: Fields, topology: Topology) -> int | None:
     """Both reservations plus the hard eviction threshold."""
-    threshold = threshold_bytes(
-        config["evictionHard"].get(MEMORY_SIGNAL, "0%"), topology.memory_bytes
-    )
-    if threshold is None:
-        return None
-    return threshold + reserved_memory(config)
+    signal = config["evictionHard"].get(MEMORY_SIGNAL, "0%")
+    threshold = threshold_bytes(signal, topology.memory_bytes)
+    return None if threshold is None else threshold + reserved_memory(config)
 
 
 def numa_reservations(config: Fields) -> dict[int, int]:

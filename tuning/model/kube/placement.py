@@ -1,7 +1,5 @@
 """What a pod asks for, and where it runs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Optional
 

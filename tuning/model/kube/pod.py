@@ -135,11 +135,8 @@ def _volume(spec: dict[str, Any], pod_name: str) -> Volume:
 
 def _compact(pairs: dict[str, str]) -> dict[str, str]:
     """The agent holds every pod, and an annotation can be a whole manifest."""
-    return {
-        sys.intern(key): value[:LONGEST_VALUE]
-        for key, value in pairs.items()
-        if not key.startswith("kubectl.kubernetes.io/")
-    }
+    kept = (key for key in pairs if not key.startswith("kubectl.kubernetes.io/"))
+    return {sys.intern(key): pairs[key][:LONGEST_VALUE] for key in kept}
 
 
 def _are_all_limited(spec: dict[str, Any], resource: str) -> bool:

@@ -5,36 +5,41 @@ from __future__ import annotations
 import functools
 import importlib
 import operator
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tuning.old_names import MEMBERS, MODULES, NAMES
+from tuning import old_names
 
 
-def _pairs(words: str) -> dict[str, str]:
-    """`OLD=NEW`, or one word for both."""
-    return {each.split("=")[0]: each.split("=")[-1] for each in words.split()}
+def _rows(table: str) -> Iterator[tuple[str, str, dict[str, str]]]:
+    for first, second, words in re.findall(r"^(\S+) (\S+): (.*(?:\n .*)*)", table, re.MULTILINE):
+        pairs = (word.split("=") for word in words.split())
+        yield f"tuning.{first}", second, {each[0]: each[-1] for each in pairs}
 
 
 _MODULES = {
-    f"tuning.{old_home}.{old}": f"tuning.{new_home}.{new}"
-    for (old_home, new_home), words in MODULES.items()
-    for old, new in _pairs(words).items()
+    f"{old_home}.{old}": f"tuning.{new_home}.{new}"
+    for old_home, new_home, words in _rows(old_names.MODULES)
+    for old, new in words.items()
 }
+_NAMES = {
+    (old_home, old): (f"tuning.{new_home}", new)
+    for old_home, new_home, words in _rows(old_names.NAMES)
+    for old, new in words.items()
+}
+_MEMBERS = list(_rows(old_names.MEMBERS))
+_EDITED = {each[0] for each in (*_NAMES, *_MEMBERS)}
 _PACKAGES = {each.rpartition(".")[0] for each in _MODULES}
-_EDITED = {f"tuning.{each}" for each, _ in (*NAMES, *MEMBERS)}
 
 
 def _home(module: str, name: str) -> tuple[str, str]:
-    for (old, new), words in NAMES.items():
-        if f"tuning.{old}" == module and name in _pairs(words):
-            return f"tuning.{new}", _pairs(words)[name]
-    if module not in _MODULES or name.startswith("__"):
+    if (module, name) not in _NAMES and (module not in _MODULES or name.startswith("__")):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    return _MODULES[module], name
+    return _NAMES.get((module, name)) or (_MODULES[module], name)
 
 
 def _find(module: str, name: str) -> Any:
@@ -47,8 +52,8 @@ class _MovedModule(ModuleType):
         if name != "__all__" or self.__name__ not in _MODULES:
             return _find(self.__name__, name)
         names = dir(importlib.import_module(_MODULES[self.__name__]))
-        moved = (words for (old, _), words in NAMES.items() if f"tuning.{old}" == self.__name__)
-        return [*(each for each in names if each[0] != "_"), *_pairs(" ".join(moved))]
+        moved = (name for module, name in _NAMES if module == self.__name__)
+        return [*(each for each in names if each[0] != "_"), *moved]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or self.__name__ not in _MODULES:
@@ -108,9 +113,9 @@ class _Finder:
         def execute_and_add(module: ModuleType) -> None:
             execute(module)
             vars(module)["__getattr__"] = functools.partial(_find, name)
-            for (home, member), words in MEMBERS.items():
-                if f"tuning.{home}" == name:
-                    _add_old_members(module, member, _pairs(words))
+            for home, member, words in _MEMBERS:
+                if home == name:
+                    _add_old_members(module, member, words)
 
         spec.loader.exec_module = execute_and_add
         return spec

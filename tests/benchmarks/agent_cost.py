@@ -87,7 +87,7 @@ def counted(name):
         return getattr(Machine, name)(self, path, *rest)
     return method
 
-for name in ("write", "poke", "delete", "delete_if_empty", "make_folder"):
+for name in ("write", "write_kernel", "delete", "delete_if_empty", "make_folder"):
     setattr(Simulated, name, counted(name))
 main.Machine, os.geteuid = lambda: Simulated(pathlib.Path(root)), lambda: 0
 sys.argv[1:] = ["agent"]

@@ -301,7 +301,7 @@ class FakeNode(Machine):
         super().delete(path)
 
     def write_kernel(self, path, value):
-        self._step("poke", path, value)
+        self._step("write_kernel", path, value)
         if not self.exists(path):
             raise FileNotFoundError(2, "No such file or directory", path)
         self._kernel_write(path, value)

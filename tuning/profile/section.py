@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
@@ -15,7 +15,6 @@ from tuning.model.errors import InputError, Problem
 from tuning.profile.yaml_file import Document
 
 M = TypeVar("M", bound=BaseModel)
-OPTION = object()  # in `Annotated`: the key goes to `Intent.options`, with no field of its own
 
 _EXPECTED = {
     "model_type": "keys and values",
@@ -33,6 +32,9 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    # In `Annotated`: the key goes to `Intent.options`, with no field of its own there.
+    OPTION: ClassVar[object] = object()
+
     def given(self, *names: str) -> list[str]:
         return [to_camel(name) for name in names if getattr(self, name) is not None]
 
@@ -41,9 +43,9 @@ class Section(BaseModel):
             key, value = f"{prefix}{field.alias}", getattr(self, name)
             if isinstance(value, Section):
                 yield from value.options(f"{key}.")
-            elif OPTION in field.metadata and isinstance(value, dict):
+            elif self.OPTION in field.metadata and isinstance(value, dict):
                 yield from ((f"{key}.{part}", str(each)) for part, each in value.items())
-            elif OPTION in field.metadata and value is not None:
+            elif self.OPTION in field.metadata and value is not None:
                 yield key, str(value)
 
     def require_one_of(self, *names: str, optional: bool = False) -> None:

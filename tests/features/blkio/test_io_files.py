@@ -23,7 +23,7 @@ def test_a_process_outside_its_blkio_cgroup_is_found_and_brought_back(bare, file
     homes = files.homes(PodScheme(driver="cgroupfs")).values()
     assert files.escaped(homes) == {CONTAINER: {"8"}}
     files.bring_back(homes, Writes(Cgroups(bare)))
-    assert bare.steps == [f"poke {CGROUP}/blkio/{CONTAINER}/cgroup.procs 8"]
+    assert bare.steps == [f"write_kernel {CGROUP}/blkio/{CONTAINER}/cgroup.procs 8"]
 
 
 def test_throttles_and_counters_are_read_by_device(bare, files):

@@ -400,7 +400,7 @@ def test_huge_pages_come_before_kubelet_starts_again(node):
     assert (node.value(pages(0)), node.value(pages(1))) == ("3", "2")
     assert Impact.KUBELET_RESTART in {each.impact for each in outcome.changes}
     start = node.steps.index("systemctl start -- kubelet.service")
-    assert node.steps.index(f"poke {pages(1)} 2") < start
+    assert node.steps.index(f"write_kernel {pages(1)} 2") < start
     boot(node)
     assert (node.value(pages(0)), node.faults()) == ("3", {})
 
@@ -421,7 +421,7 @@ def test_pages_are_freed_before_another_size_takes_their_memory(node):
     node.steps.clear()
     node.put("/etc/grub.d/broken", "")
     assert node.apply(tuned(huge_pages=of(900, 0), boot=BOOT)).result is Result.ROLLED_BACK
-    small, big = f"poke {pages(1)}", f"poke {pages(1, 1048576)}"
+    small, big = f"write_kernel {pages(1)}", f"write_kernel {pages(1, 1048576)}"
     writes = [step for step in node.steps if step.startswith((small, big))]
     assert writes == [f"{big} 0", f"{small} 900", f"{small} 0", f"{big} 2"]
 

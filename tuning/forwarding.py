@@ -37,7 +37,11 @@ _PACKAGES = {each.rpartition(".")[0] for each in _MODULES}
 
 
 def _home(module: str, name: str) -> tuple[str, str]:
-    if (module, name) not in _NAMES and (module not in _MODULES or name.startswith("__")):
+    # Some old modules are packages now, and `from PACKAGE import MODULE` asks here first.
+    is_own = name.startswith("__") or PathFinder.find_spec(
+        name, getattr(sys.modules[module], "__path__", [])
+    )
+    if (module, name) not in _NAMES and (module not in _MODULES or is_own):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return _NAMES.get((module, name)) or (_MODULES[module], name)
 

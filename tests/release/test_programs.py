@@ -70,6 +70,15 @@ print(tune is tuning.tune, pyinfra_groups is tuning.pyinfra_groups)
 """,
         "True True",
     ),
+    "a module that is a package now": (
+        """
+from tuning.fleet.rollout import runs
+print(runs.__name__, "pyinfra" in sys.modules)
+from tuning.fleet.rollout import Rollout
+print(Rollout.__name__)
+""",
+        "tuning.fleet.rollout.runs False\nRollout",
+    ),
     "a name that never was": (
         """
 for line in ("import tuning.plan.nothing", "from tuning.plan.planner import nothing"):

@@ -98,7 +98,7 @@ class Check:
 APPLY = "Run `nodetune apply`."  # the advice for plain drift
 
 
-def pod_check(target: object, holds: bool, wanted: str, found: str, advice: str) -> Check:
-    """A tenant's pod fails `verify`, but blocks no apply."""
+def drift_check(target: object, holds: bool, wanted: str, found: str, advice: str) -> Check:
+    """Its drift fails `verify`, but blocks no apply: a tenant's pod, for one."""
     status = Status.OK if holds else Status.DRIFT
     return Check(str(target), status, wanted, found, "" if holds else advice, decisive=False)

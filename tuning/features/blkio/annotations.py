@@ -1,7 +1,5 @@
 """A pod's block I/O annotations, ours and Koordinator's. Each entry stands or falls alone."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any

@@ -3,8 +3,6 @@
 Only the classes' own weights are decisive: a tenant's pod, or a lost disk, blocks no apply.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tuning.features.blkio import settings as blkio
@@ -16,7 +14,7 @@ from tuning.model.intent import Intent
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.pod_scheme import CgroupKey
-from tuning.model.setting import Change, Check, Status, Target
+from tuning.model.setting import Change, Check, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
 
 
@@ -55,8 +53,7 @@ def io_checks(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Chec
         found = "ignored" if problem.is_ignored else "refused"
         target = f"pod {problem.pod} {problem.entry}"
         yield _check(target, status, "in force", found, f"{problem.cause}.")
-    advice = snapshot.agent_advice
-    yield from _value_checks(goals, live, snapshot.values, advice)
+    yield from _value_checks(goals, live, snapshot.values, snapshot.agent_advice)
 
 
 def _value_checks(
@@ -74,8 +71,7 @@ def _value_checks(
     for knob, weight in weights.items():
         has = found.get(knob) or DEFAULT_WEIGHT
         status, why = Status.OK if has == weight else Status.DRIFT, advice
-        weakness = blkio.weakness(knob.name, knob.device, disk_values)
-        if weakness:
+        if weakness := blkio.weakness(knob.name, knob.device, disk_values):
             status, why = Status.NOT_ENFORCED, blkio.remedy(weakness)
         target = f"{pods[knob.cgroup]} weight on {knob.device}"
         yield _check(target, status, str(weight), str(has), why)
@@ -84,13 +80,9 @@ def _value_checks(
         shares = [found.get(knob) for knob in knobs]
         holds = shares == [limits[knob] for knob in knobs]
         total = sum(filter(None, shares)) if all(shares) else None
-        yield _check(
-            f"{budget.owner} {budget.name} on {budget.storage}",
-            Status.OK if holds else Status.DRIFT,
-            shown_limit(budget.name, budget.total),
-            shown_limit(budget.name, total) if knobs else "no pod",
-            advice,
-        )
+        target = f"{budget.owner} {budget.name} on {budget.storage}"
+        given = shown_limit(budget.name, total) if knobs else "no pod"
+        yield drift_check(target, holds, shown_limit(budget.name, budget.total), given, advice)
     tuned = {pods[knob.cgroup] for knob in (*weights, *limits)}
     for pod in sorted(tuned.intersection(map(pods.get, live.io.escaped))):
         where = "inside its blkio cgroup"
@@ -100,6 +92,5 @@ def _value_checks(
         is_unwanted = knob in found and knob not in weights and knob not in limits
         if is_unwanted and found[knob] != original.value:
             target = f"{pods[knob.cgroup]} {knob.name} on {knob.device}"
-            yield _check(
-                target, Status.DRIFT, str(original.value or "none"), str(found[knob]), advice
-            )
+            first = str(original.value or "none")
+            yield drift_check(target, False, first, str(found[knob]), advice)

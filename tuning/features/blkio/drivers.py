@@ -35,12 +35,10 @@ class DiskDriver(Driver):
             if target.attribute == layout.IOCOST_MODEL:
                 return layout.IOCOST_AUTO
             return "enable=1" if line and line.startswith("enable=1") else layout.IOCOST_OFF
-        active = re.search(r"\[(.+)\]", self._machine.value(f"/sys/block/{disk}/queue/scheduler"))
+        queue = f"/sys/block/{disk}/queue"
+        active = re.search(r"\[(.+)\]", self._machine.value(f"{queue}/scheduler"))
         if active and active[1] == "bfq":
-            return (
-                "bfq "
-                f"low_latency={self._machine.value(f'/sys/block/{disk}/queue/iosched/low_latency')}"
-            )
+            return f"bfq low_latency={self._machine.value(f'{queue}/iosched/low_latency')}"
         return active[1] if active else "none"
 
     def write(self, target: Target, value: str | None) -> None:
@@ -49,10 +47,8 @@ class DiskDriver(Driver):
             return
         if target.attribute != layout.SCHEDULER:
             line = value if "ctrl=" in value else f"{value} {layout.IOCOST_AUTO}"
-            self._machine.write_kernel(
-                f"{tree.ROOT}/{target.attribute}",
-                f"{tree.disk_number(self._machine, disk)} {line}",
-            )
+            number = tree.disk_number(self._machine, disk)
+            self._machine.write_kernel(f"{tree.ROOT}/{target.attribute}", f"{number} {line}")
             return
         scheduler, _, low_latency = value.partition(" low_latency=")
         self._machine.write_kernel(f"/sys/block/{disk}/queue/scheduler", scheduler)
@@ -111,11 +107,9 @@ class WeightDriver(CpusetDriver):
         # systemd never clears a disk's weight, and before 251 sets none for BFQ.
         for each in [control] if value else layout.WEIGHT_FILES:
             if self._weight(cgroup, each, disk) != (value or _UNSET):
-                number = tree.disk_number(self._machine, disk)
+                line = f"{tree.disk_number(self._machine, disk)} {value or _UNSET}"
                 with contextlib.suppress(*(() if value else (FileNotFoundError,))):
-                    self._machine.write_kernel(
-                        self._weight_file(cgroup, each), f"{number} {value or _UNSET}"
-                    )
+                    self._machine.write_kernel(self._weight_file(cgroup, each), line)
 
 
 def load_refined(machine: Machine) -> dict[str, tuple[str, str]]:

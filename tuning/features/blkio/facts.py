@@ -1,7 +1,5 @@
 """Reading the disks, and pods' block I/O."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tuning.features.blkio.files import IoFiles

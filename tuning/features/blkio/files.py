@@ -71,8 +71,7 @@ class IoFiles(ValueFiles):
         """
 
         def processes(cgroup: str, controller: str) -> set[str]:
-            home = self._cgroups.path(cgroup, controller)
-            return set(self._machine.line(f"{home}/cgroup.procs").split())
+            return set(self._machine.line(self._path(cgroup, "cgroup.procs", controller)).split())
 
         containers = (each for home in homes for each in home.throttled) if self._is_v1 else ()
         missing = {each: processes(each, "cpuset") - processes(each, "io") for each in containers}
@@ -84,9 +83,10 @@ class IoFiles(ValueFiles):
         for cgroup, pids in self.escaped(homes).items():
             for pid in pids:
                 with writes.to(cgroup), contextlib.suppress(ProcessLookupError):
-                    self._machine.write_kernel(
-                        f"{self._cgroups.path(cgroup, 'io')}/cgroup.procs", pid
-                    )
+                    self._machine.write_kernel(self._path(cgroup, "cgroup.procs"), pid)
+
+    def _path(self, cgroup: str, file: str, controller: str = "io") -> str:
+        return f"{self._cgroups.path(cgroup, controller)}/{file}"
 
     def _file(self, name: str) -> str:
         if self._is_v1:
@@ -94,7 +94,7 @@ class IoFiles(ValueFiles):
         return "io.max" if name in MOST else layout.WEIGHT_FILES.get(name, "")
 
     def _rows(self, cgroup: str, file: str) -> list[tuple[str, list[str]]]:
-        text = self._machine.line(f"{self._cgroups.path(cgroup, 'io')}/{file}") if file else ""
+        text = self._machine.line(self._path(cgroup, file)) if file else ""
         rows = (line.split() for line in text.splitlines())
         return [(self._names[row[0]], row[1:]) for row in rows if row and row[0] in self._names]
 
@@ -160,7 +160,7 @@ class IoFiles(ValueFiles):
             text = str(value or 0)
         else:
             text = f"{_V2_KEYS[key.name]}={value or 'max'}"
-        path = f"{self._cgroups.path(key.cgroup, 'io')}/{self._file(key.name)}"
+        path = self._path(key.cgroup, self._file(key.name))
         self._machine.write_kernel(path, f"{self._numbers.get(key.device)} {text}")
 
     def counters(self, cgroup: str, for_weights: bool = False) -> dict[CgroupKey, int]:
@@ -175,7 +175,7 @@ class IoFiles(ValueFiles):
                 if len(words) == 2 and words[0] in names
             }
         # A device with no counts yet runs into the next one's line.
-        lines = self._machine.line(f"{self._cgroups.path(cgroup, 'io')}/io.stat").splitlines()
+        lines = self._machine.line(self._path(cgroup, "io.stat")).splitlines()
         counters = {}
         for words in map(str.split, lines):
             number, counts = [each for each in words if "=" not in each][-1:], _keyed(words)

@@ -1,7 +1,5 @@
 """Each pod's weights, and the totals that pods must stay within, from the profile and the pods."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -133,8 +131,7 @@ def _grant(ask: Ask, pod: Pod, place: Location, goals: Goals, first: int) -> Non
     for disk in goals.controls.keys() & place.disks:
         of_class = goals.class_weights.get((uid, disk), DEFAULT_WEIGHT)
         goals.own_weights[uid, disk] = _weight(ask, of_class)
-    ignored = [each for each in place.disks or place.devices if each not in goals.controls]
-    if ignored:
+    if ignored := [each for each in place.disks or place.devices if each not in goals.controls]:
         cause = (
             f"the kernel ignores weights on {ignored[0]}, where neither iocost nor BFQ is set up. "
             "Give that disk an entry in the profile's `blkio`, with `control: auto`"

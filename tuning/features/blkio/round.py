@@ -123,9 +123,7 @@ class IoStep(Step):
         for setting, members in self._parents.items():
             if len(set(members.values())) > 1:
                 disk = _disk_of(setting)
-                self._watched.update(
-                    CgroupKey(each, disk, name) for each in members for name in MOST
-                )
+                self._watched |= {CgroupKey(each, disk, name) for each in members for name in MOST}
 
     def _follow_devices(self) -> None:
         machine = self._machine

@@ -1,7 +1,5 @@
 """The profile's block I/O entries as settings: class weights, and what makes them count."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -73,12 +71,11 @@ def _planned(intent: Intent, snapshot: Snapshot, unattended: bool) -> BlkioPlan:
     before_us, held = {**snapshot.values, **snapshot.ledger.originals}, snapshot.ledger.current
     planned = plan_blkio(intent, snapshot.storage, pod_scheme(snapshot.kubelet), before_us)
     applied = held.intent.blkio if held.intent else ()
-    faults = [
-        problem
-        for index, problem in planned.problems.items()
-        for entry in [intent.blkio[index]]
-        if not (entry in applied and problem.field.endswith(entry.selector))
-    ]
+    faults = []
+    for index, problem in planned.problems.items():
+        entry = intent.blkio[index]
+        if not (entry in applied and problem.field.endswith(entry.selector)):
+            faults.append(problem)
     if faults and not (unattended or intent.blkio == applied):
         raise InputError(*faults)
     return planned
@@ -194,21 +191,15 @@ def _control(entry: BlockIo, disk: Disk, before_us: Mapping[str, str], key: str)
             if is_on(control, disk.name, before_us):
                 return control
     if asked is None:
-        raise refusal(
-            key,
-            f"weights would do nothing, because {disk.name} has neither iocost nor BFQ on",
-            "Add `control: auto` to let nodetune turn one on.",
-        )
+        cause = f"weights would do nothing, because {disk.name} has neither iocost nor BFQ on"
+        raise refusal(key, cause, "Add `control: auto` to let nodetune turn one on.")
     # BFQ follows weights more closely, but takes one lock for each request of a fast disk.
     preferred = [BFQ, IOCOST] if disk.rotational else [IOCOST, BFQ]
     for control in preferred if asked == "auto" else [asked]:
         if control in disk.controls:
             return control
-    raise refusal(
-        f"{key}.control",
-        f"the kernel cannot give {disk.name} {asked.replace('auto', 'iocost or BFQ')}",
-        f"It offers: {', '.join(disk.controls) or 'neither'}.",
-    )
+    cause = f"the kernel cannot give {disk.name} {asked.replace('auto', 'iocost or BFQ')}"
+    raise refusal(f"{key}.control", cause, f"It offers: {', '.join(disk.controls) or 'neither'}.")
 
 
 def _knobs(
@@ -229,11 +220,9 @@ def _weights(
 ) -> Iterator[Setting]:
     for name, weight in entry.weights.items():
         if control == BFQ and weight > _BFQ_MAX:
-            raise refusal(
-                f"{key}.weights.{name}",
-                f"BFQ's weights end at {_BFQ_MAX}, and {disk} uses BFQ",
-                "Scale the weights down, or use `control: iocost`.",
-            )
+            cause = f"BFQ's weights end at {_BFQ_MAX}, and {disk} uses BFQ"
+            fix = "Scale the weights down, or use `control: iocost`."
+            raise refusal(f"{key}.weights.{name}", cause, fix)
     units = (
         (RECLAIMED, scheme.best_effort),
         (SHARED, scheme.top),
@@ -241,11 +230,9 @@ def _weights(
         (SYSTEM, "system.slice"),
     )
     for name, unit in units if entry.weights else ():
-        yield Setting(
-            layout.weight_target(unit, disk, control),
-            str(class_weight(entry.weights, name)),
-            f"the {name} weight of {entry.name}",
-        )
+        target = layout.weight_target(unit, disk, control)
+        weight = class_weight(entry.weights, name)
+        yield Setting(target, str(weight), f"the {name} weight of {entry.name}")
 
 
 def busy_shares(weights: Mapping[str, int]) -> dict[str, float]:

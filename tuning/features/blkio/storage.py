@@ -1,7 +1,5 @@
 """Which block devices and physical disks lie beneath a device, a mount or a volume group."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re
@@ -32,21 +30,18 @@ def read_storage(machine: Machine) -> Storage:
             devices[link] = devices[machine.resolve(link)]
     groups: dict[str, set[str]] = {}
     for name, place in places.items():
-        mapped = machine.value(f"/sys/class/block/{name}/dm/name")
-        if mapped:
+        if mapped := machine.value(f"/sys/class/block/{name}/dm/name"):
             devices[f"/dev/mapper/{mapped}"] = place
         if machine.value(f"/sys/class/block/{name}/dm/uuid").startswith("LVM-"):
             # Device-mapper doubles the dashes within each of the two names.
-            group, _, volume = (
-                mapped.replace("--", "\0").replace("-", "/", 1).replace("\0", "-").partition("/")
-            )
+            path = mapped.replace("--", "\0").replace("-", "/", 1).replace("\0", "-")
+            group, _, volume = path.partition("/")
             devices[f"/dev/{group}/{volume}"] = place
             groups.setdefault(group, set()).update(place.disks)
     # sysfs knows a group only by its active volumes, and a CSI driver's group may have none yet.
     for group in machine.names(_LVM_BACKUPS):
         for uuid in re.findall(r'\bid = "(.+)"', machine.value(f"{_LVM_BACKUPS}/{group}")):
-            member = devices.get(f"/dev/disk/by-id/lvm-pv-uuid-{uuid}")
-            if member:
+            if member := devices.get(f"/dev/disk/by-id/lvm-pv-uuid-{uuid}"):
                 groups.setdefault(group, set()).update(member.disks)
     mounts = mounted(machine, lambda point: not _FLEETING.match(point))
     # Or a path on a mount that is late or lost would lead to the disk around it.
@@ -54,10 +49,9 @@ def read_storage(machine: Machine) -> Storage:
         if point not in mounts and not _FLEETING.match(point):
             mounts.setdefault(machine.resolve(point), Location())
     has_bfq = _has_bfq_module(machine)
+    physical = [name for name, place in places.items() if place.disks == (name,)]
     return Storage(
-        disks=tuple(
-            _disk(machine, name, has_bfq) for name, each in places.items() if each.disks == (name,)
-        ),
+        disks=tuple(_disk(machine, name, has_bfq) for name in physical),
         devices={path: place.disks for path, place in devices.items()},
         mounts={point: place.disks for point, place in mounts.items()},
         volume_groups={group: tuple(sorted(disks)) for group, disks in groups.items()},
@@ -117,12 +111,9 @@ def _disk(machine: Machine, name: str, has_bfq_module: bool) -> Disk:
 def mounted(machine: Machine, is_wanted: Callable[[str], bool]) -> dict[str, Location]:
     """By mount point. One that is on no block device has its filesystem's type as the fault."""
     names, mounts = names_by_number(machine), {}
-    pools = {  # a btrfs mount names only one of its devices
-        member: members
-        for home in machine.glob("/sys/fs/btrfs/*/devices")
-        for members in [machine.names(home)]
-        for member in members
-    }
+    # A btrfs mount names only one of its devices.
+    filesystems = map(machine.names, machine.glob("/sys/fs/btrfs/*/devices"))
+    pools = {member: members for members in filesystems for member in members}
     # Not splitlines(): a pod's subPath can hold a carriage return, which is not escaped.
     for line in filter(None, machine.value(MOUNTS).split("\n")):
         fields = line.split(" ")
@@ -163,8 +154,7 @@ def _links(machine: Machine, mounts: dict[str, Location]) -> dict[str, str]:
     links = {}
     for home in filter(is_local, _LINK_HOMES):
         for path in (f"{home}/{name}" for name in machine.names(f"{home}/")):
-            target = machine.link(path) if path not in mounts else None
-            if target:
+            if path not in mounts and (target := machine.link(path)):
                 target = posixpath.normpath(posixpath.join(f"{home}/", target))
                 if not is_local(target):
                     links[path] = target

@@ -1,7 +1,5 @@
 """From storage as people name it to block devices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tuning.model.blkio import Location

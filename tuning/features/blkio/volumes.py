@@ -27,14 +27,14 @@ def locate_volumes(
     mounts = mounted(machine, lambda point: not point.startswith(top) or point.startswith(homes))
     return {
         pod.cgroup_uid: {
-            each.name: _locate(machine, home, each, mounts, storage) or _absent(each, pod)
+            each.name: _volume(machine, home, each, mounts, storage) or _absent(each, pod)
             for each in pod.volumes
         }
         for pod, home in zip(pods, homes)
     }
 
 
-def _locate(
+def _volume(
     machine: Machine, home: str, volume: Volume, mounts: Mapping[str, Location], storage: Storage
 ) -> Location | None:
     if volume.host_path.startswith("/dev/"):
@@ -44,14 +44,13 @@ def _locate(
     if volume.is_unbound:
         return None
     for plugin in machine.names(f"{home}volumeDevices"):
-        raw = _raw(machine, f"{home}volumeDevices/{plugin}/{volume.folder}")
-        if raw:
+        if raw := _raw(machine, f"{home}volumeDevices/{plugin}/{volume.folder}"):
             return raw
     for plugin in machine.names(f"{home}volumes"):
         folder = f"{home}volumes/{plugin}/{volume.folder}"
-        point = next((each for each in (f"{folder}/mount", folder) if each in mounts), None)
-        if point:
-            return mounts[point]
+        for point in (f"{folder}/mount", folder):
+            if point in mounts:
+                return mounts[point]
         if volume.kind in _FOLDER_KINDS and machine.exists(folder):
             return mounts.get(holder(folder, mounts))
     return None

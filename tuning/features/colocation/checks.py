@@ -1,7 +1,5 @@
 """Pods' limits as the kernel has them, against what colocation gives each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tuning.features.colocation.values import own_limits
@@ -12,7 +10,7 @@ from tuning.model.intent import BY_QUOTA, RECLAIMED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.pod_scheme import is_limit
-from tuning.model.setting import Change, Check, Target, pod_check
+from tuning.model.setting import Change, Check, Target, drift_check
 from tuning.model.snapshot import Snapshot
 
 
@@ -20,9 +18,7 @@ def checks(
     desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
 ) -> Iterator[Check]:
     placements, advice = planned_placements(desired, snapshot, live), snapshot.agent_advice
-    classes = {
-        each.request.uid: each.request.pod_class for each in placements if not each.is_dedicated
-    }
+    classes = {each.uid: each.request.pod_class for each in placements if not each.is_dedicated}
     intent = desired.intent
     for pod in live.pods or ():
         cgroup = live.cgroups.get(pod.cgroup_uid)
@@ -35,12 +31,9 @@ def checks(
             ceiling, quota = wanted.pop(layout.QUOTA, None), cgroup.limits.get(layout.QUOTA)
             holds = quota is not None and quota <= (ceiling or quota)
             share = f"at most {ceiling}" if ceiling else "a share"
-            yield pod_check(
-                pod_target(str(pod), layout.QUOTA), holds, share, str(quota or "none"), advice
-            )
+            target = pod_target(str(pod), layout.QUOTA)
+            yield drift_check(target, holds, share, str(quota or "none"), advice)
         for name, value in wanted.items():
             found = cgroup.limits.get(name)
-            holds = is_limit(name, value, found)
-            yield pod_check(
-                pod_target(str(pod), name), holds, str(value), str(found or "none"), advice
-            )
+            target, holds = pod_target(str(pod), name), is_limit(name, value, found)
+            yield drift_check(target, holds, str(value), str(found or "none"), advice)

@@ -1,7 +1,5 @@
 """Reading the values that colocation sets in pods' cgroups."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tuning.features.colocation.values import VALUES

@@ -1,7 +1,5 @@
 """How much of a node is idle enough for reclaimed pods. Each result carries its arithmetic."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -70,13 +68,9 @@ def reach(
     memory = (topology.memory_bytes or 0) - sum(node.memory_bytes or 0 for node in beyond)
     hugepages = sum(node.hugepage_bytes for node in beyond)
     # Kubelet's figure holds the annotation's too once it is applied, so the two are never added.
-    reserved = Amounts(
-        max(kubelet_reserved.cpu_millis, len(sets[RESERVED] | reservation.cpus) * 1000),
-        max(
-            kubelet_reserved.memory_bytes - hugepages,
-            (intent.reserved.memory_bytes or 0) + reservation.memory_bytes,
-        ),
-    )
+    millis = max(kubelet_reserved.cpu_millis, len(sets[RESERVED] | reservation.cpus) * 1000)
+    asked = (intent.reserved.memory_bytes or 0) + reservation.memory_bytes
+    reserved = Amounts(millis, max(kubelet_reserved.memory_bytes - hugepages, asked))
     usable = sets[RECLAIMED] or sets[SHARED]
     if intent.colocation.suppression:
         usable = sets[RECLAIMED] | sets[SHARED]
@@ -114,7 +108,7 @@ def batch_load(
     """What production and the system are charged, in one sample."""
     production = sampled = 0
     for each in placements:
-        request, sample = each.request, usage.pods.get(each.request.uid)
+        request, sample = each.request, usage.pods.get(each.uid)
         sampled += sample[resource] if sample else 0
         if not is_production(each, within, resource):
             continue
@@ -169,7 +163,7 @@ def suppression_figure(
     production = usage.all_pods.cpu_millis
     for each in placements:
         if not is_ordinary(each, within):
-            used = usage.pods.get(each.request.uid, Amounts()).cpu_millis
+            used = usage.pods.get(each.uid, Amounts()).cpu_millis
             is_pinned_within = is_production(each, within, CPU)
             production += max(0, each.request.cpu_millis - used) if is_pinned_within else -used
     production = max(0, production)
@@ -184,12 +178,6 @@ def suppression_figure(
 
 
 def memory_in_use(within: Reach, placements: Sequence[Placement], usage: Usage) -> int:
-    return (
-        usage.node.memory_bytes
-        - within.hugepages_beyond
-        - sum(
-            usage.pods.get(each.request.uid, Amounts()).memory_bytes
-            for each in placements
-            if not within.holds(each, MEMORY)
-        )
-    )
+    outside = (each for each in placements if not within.holds(each, MEMORY))
+    elsewhere = sum(usage.pods.get(each.uid, Amounts()).memory_bytes for each in outside)
+    return usage.node.memory_bytes - within.hugepages_beyond - elsewhere

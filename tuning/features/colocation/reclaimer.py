@@ -48,33 +48,25 @@ class Offers:
     ) -> None:
         rule, loads = self._rule, self._loads
         was_fresh = self.is_fresh(now)
-        if loads and now - loads[-1][0] < min(
-            rule.window / SAMPLES_IN_WINDOW, rule.stale_after / 3
-        ):
+        interval = min(rule.window / SAMPLES_IN_WINDOW, rule.stale_after / 3)
+        if loads and now - loads[-1][0] < interval:
             return
         usage = self._sampler.sample(scheme, placements)
         if usage is None:
             return
         rules = {CPU: rule.cpu, MEMORY: rule.memory}
-        loads.append(
-            (
-                now,
-                [reclaim.batch_load(n, rules[n].policy, within, placements, usage) for n in rules],
-            )
-        )
+        load = [reclaim.batch_load(n, rules[n].policy, within, placements, usage) for n in rules]
+        loads.append((now, load))
+        window = [each for at, each in loads if now - at <= rule.window]
         self.figures = tuple(
-            reclaim.batch_figure(
-                n, rules[n], within, [load[n] for at, load in loads if now - at <= rule.window]
-            )
-            for n in rules
+            reclaim.batch_figure(n, rules[n], within, [each[n] for each in window]) for n in rules
         )
         may_rise = now - self._changed_at >= rule.window
-        amounts = Amounts(
-            *(
-                reclaim.damped(old, figure, rule.damping, may_rise) if was_fresh else figure.result
-                for old, figure in zip(self.amounts, self.figures)
-            )
+        offers = (
+            reclaim.damped(old, figure, rule.damping, may_rise) if was_fresh else figure.result
+            for old, figure in zip(self.amounts, self.figures)
         )
+        amounts = Amounts(*offers)
         if amounts != self.amounts:
             self.amounts, self._changed_at = amounts, now
 
@@ -156,12 +148,8 @@ class Reclaimer:
         sizes = {uid: each.memory_bytes for uid, each in usage.pods.items()}
         in_use = reclaim.memory_in_use(within, placements, usage)
         leaving = sum(sizes.get(uid, 0) for uid, e in asked.items() if now - e[0] < LEAVING_SECONDS)
-        reclaimed = {each.request.uid for each in placements if reclaim.is_reclaimed(each)}
-        candidates = [
-            (pod, sizes.get(pod.uid, 0))
-            for pod in pods
-            if pod.uid in reclaimed and pod.uid not in asked
-        ]
+        reclaimed = {each.uid for each in placements if reclaim.is_reclaimed(each)} - asked.keys()
+        candidates = [(pod, sizes.get(pod.uid, 0)) for pod in pods if pod.uid in reclaimed]
         why = (
             f"The node uses {rough_bytes(in_use)} of {rough_bytes(capacity)}, which is past "
             f"{rule.memory_threshold:g}%. Reclaimed pods leave first."

@@ -21,11 +21,10 @@ from tuning.model.pod_scheme import CgroupKey
 class ColocationStep(Step):
     def __init__(self, round_: Round) -> None:
         super().__init__(round_)
-        desired, self._reclaimer = round_.desired, None
-        if desired.intent and desired.allocation and desired.intent.colocation.is_on:
-            self._reclaimer = Reclaimer(
-                round_.machine, desired.intent, desired.kubelet_scheme, round_.topology
-            )
+        desired, intent, self._reclaimer = round_.desired, round_.desired.intent, None
+        if intent and desired.allocation and intent.colocation.is_on:
+            scheme = desired.kubelet_scheme
+            self._reclaimer = Reclaimer(round_.machine, intent, scheme, round_.topology)
         files = [each.file for each in VALUES]
         self._files = LimitFiles(round_.reconciler, layout.ORIGINAL_LIMITS, files)
         self._decided_from: object = None
@@ -61,7 +60,7 @@ class ColocationStep(Step):
 
     def _limits(self, total: int | None) -> dict[CgroupKey, int]:
         now, reconciler = self.round, self.round.reconciler
-        requests = {e.request.uid: e.request for e in now.placements if not e.is_dedicated}
+        requests = {e.uid: e.request for e in now.placements if not e.is_dedicated}
         pairs = [(p, requests[p.cgroup_uid]) for p in now.pods or () if p.cgroup_uid in requests]
         intent, version = now.desired.intent or Intent(), reconciler.cgroups.version
         return {

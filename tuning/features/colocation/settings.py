@@ -1,7 +1,5 @@
 """Colocation has no setting: the agent does it all. A plan only checks that it can."""
 
-from __future__ import annotations
-
 from tuning.features.colocation.values import VALUES
 from tuning.features.contract import Draft
 from tuning.model.errors import refusal
@@ -21,8 +19,6 @@ def require_a_reclaimed_class(intent: Intent) -> None:
     qos = intent.qos
     has_rule = any(RECLAIMED in (each.pod_class, each.pool) for each in qos.rules)
     if intent.colocation.is_on and not (qos.use_defaults or has_rule or intent.reclaim_best_effort):
-        raise refusal(
-            "colocation",
-            "no pod can be reclaimed, so batch pods would count as production",
-            "Add a rule for the class `reclaimed`, or turn `qos.builtInRules` on.",
-        )
+        cause = "no pod can be reclaimed, so batch pods would count as production"
+        fix = "Add a rule for the class `reclaimed`, or turn `qos.builtInRules` on."
+        raise refusal("colocation", cause, fix)

@@ -63,14 +63,12 @@ def pod_limits(
         ceilings = {
             request.uid: ceiling
             for pod, request in pods
-            for ceiling in [limits[request.uid].get(layout.QUOTA) or pod.limits.get("cpu")]
-            if ceiling
+            if (ceiling := limits[request.uid].get(layout.QUOTA) or pod.limits.get("cpu"))
         }
         shares = divide(total, [request for _, request in pods], ceilings)
         for pod, request in pods:
-            limits[request.uid][layout.QUOTA] = acceptable_quota(
-                shares[request.uid], pod, cgroup_version
-            )
+            quota = acceptable_quota(shares[request.uid], pod, cgroup_version)
+            limits[request.uid][layout.QUOTA] = quota
     return limits
 
 

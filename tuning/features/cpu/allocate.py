@@ -1,7 +1,5 @@
 """The allocator: an intent and a machine in, exact CPU sets out."""
 
-from __future__ import annotations
-
 from typing import Callable
 
 from tuning.features.cpu import isolation, picking
@@ -26,9 +24,8 @@ class _Allocator:
     def __init__(self, intent: Intent, topology: Topology) -> None:
         self.intent, self.topology = intent, topology
         named = sorted(set(intent.pools) - {RECLAIMED, SHARED})
-        self.pools = {
-            name: intent.pools[name] for name in [*named, RECLAIMED] if name in intent.pools
-        }
+        listed = [name for name in [*named, RECLAIMED] if name in intent.pools]
+        self.pools = {name: intent.pools[name] for name in listed}
         self.pools[SHARED] = intent.pools.get(SHARED, Size(REST))
         self.sizes = {RESERVED: intent.reserved, ISOLATED: intent.isolated or Size(), **self.pools}
         self.order = [RESERVED, ISOLATED, SHARED, RECLAIMED, *named]
@@ -74,11 +71,9 @@ class _Allocator:
             )
         for other, taken in self.cpus.items():
             if cpus & taken:
-                raise refusal(
-                    _field(name, key),
-                    f"CPUs {format_list(cpus & taken)} are also in {other}",
-                    "A CPU belongs to one set. Take them out of one of the two.",
-                )
+                cause = f"CPUs {format_list(cpus & taken)} are also in {other}"
+                fix = "A CPU belongs to one set. Take them out of one of the two."
+                raise refusal(_field(name, key), cause, fix)
         if name != SHARED and cpus >= self.free and SHARED not in self.cpus:
             raise self._too_big(name, key, len(cpus))
         self.cpus[name], self.reasons[name] = cpus, reason
@@ -143,12 +138,8 @@ class _Allocator:
             if size.cpus is None or size.cpus.is_rest:
                 continue
             if name == SHARED and shared_absorbs:
-                self._claim(
-                    name,
-                    "cpus",
-                    self.free,
-                    f"{size.cpus.text} of {base}, less the others' rounding",
-                )
+                reason = f"{size.cpus.text} of {base}, less the others' rounding"
+                self._claim(name, "cpus", self.free, reason)
             else:
                 self._take(name, size.cpus, base, self._pick_pool)
 
@@ -161,27 +152,20 @@ class _Allocator:
     def _give_rest(self) -> None:
         takers = [name for name, size in self.sizes.items() if size.cpus == REST]
         if takers and not self.free:
-            raise refusal(
-                _field(takers[0], "cpus"),
-                "no CPUs are left for `rest`",
-                f"{self._arithmetic()}.\nMake another set smaller.",
-            )
+            fix = f"{self._arithmetic()}.\nMake another set smaller."
+            raise refusal(_field(takers[0], "cpus"), "no CPUs are left for `rest`", fix)
         if takers:
             self._claim(takers[0], "cpus", self.free, "the rest")
         elif self.free:
-            raise refusal(
-                f"pools.{SHARED}",
-                f"CPUs {format_list(self.free)} belong to nobody",
-                f"{self._arithmetic()}.\nGive one pool, or `isolated`, `cpus: rest`.",
-            )
+            cause = f"CPUs {format_list(self.free)} belong to nobody"
+            fix = f"{self._arithmetic()}.\nGive one pool, or `isolated`, `cpus: rest`."
+            raise refusal(f"pools.{SHARED}", cause, fix)
 
     def _arithmetic(self) -> str:
         taken = [name for name in self.sizes if name in self.cpus]
         terms = "".join(f" − {len(self.cpus[name])} {name}" for name in taken)
-        online = len(self.topology.online)
-        return (
-            f"{online} online{terms} leaves {len(self.free)}" if terms else f"{online} are online"
-        )
+        online, left = len(self.topology.online), len(self.free)
+        return f"{online} online{terms} leaves {left}" if terms else f"{online} are online"
 
     def _too_big(self, name: str, key: str, count: int) -> InputError:
         arithmetic = self._arithmetic()
@@ -195,7 +179,5 @@ class _Allocator:
             fix = "Ask for less, or give an amount with `cpus`."
         elif ISOLATED in self.cpus:
             fix = "Use a percentage, or isolate fewer CPUs."
-        verb = "does" if count == 1 else "do"
-        return refusal(
-            _field(name, key), f"{counted(count, 'CPU')} {verb} not fit", f"{arithmetic}.\n{fix}"
-        )
+        cause = f"{counted(count, 'CPU')} {'does' if count == 1 else 'do'} not fit"
+        return refusal(_field(name, key), cause, f"{arithmetic}.\n{fix}")

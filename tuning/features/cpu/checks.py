@@ -1,7 +1,5 @@
 """The allocation's own invariants, and the Node's reservation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tuning.features.cpu.reservation import for_kubelet, in_force
@@ -11,7 +9,7 @@ from tuning.model.intent import ISOLATED, SHARED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.setting import APPLY, Change, Check, Status, Target
+from tuning.model.setting import APPLY, Change, Check, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
 
@@ -27,20 +25,12 @@ def checks(
 def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Iterator[Check]:
     sets = allocation.cpus.values()
     covered = union(sets)
-    sound = (
-        covered == topology.online
-        and sum(map(len, sets)) == len(covered)
-        and bool(allocation.cpus[SHARED])
-    )
-    yield Check(
-        "each online CPU is in one set",
-        Status.OK if sound else Status.DRIFT,
-        format_list(topology.online),
-        format_list(covered),
-        "" if sound else APPLY,
-    )
-    isolated = allocation.cpus[ISOLATED]
-    if isolated:
+    is_disjoint = sum(map(len, sets)) == len(covered)
+    sound = covered == topology.online and is_disjoint and bool(allocation.cpus[SHARED])
+    status, advice = (Status.OK, "") if sound else (Status.DRIFT, APPLY)
+    wanted = format_list(topology.online)
+    yield Check("each online CPU is in one set", status, wanted, format_list(covered), advice)
+    if isolated := allocation.cpus[ISOLATED]:
         assigned = live.checkpoint.assignments
         intruders = [
             name
@@ -48,14 +38,9 @@ def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Itera
             if each.cpus & isolated and not each.cpus <= assigned.get(each.pod_uid, EMPTY)
             for name in each.examples
         ]
-        yield Check(
-            "tasks on isolated CPUs",
-            Status.DRIFT if intruders else Status.OK,
-            "none",
-            ", ".join(intruders) or "none",
-            "Start them in a systemd slice, and run `nodetune apply`." if intruders else "",
-            decisive=False,
-        )
+        found = ", ".join(intruders) or "none"
+        advice = "Start them in a systemd slice, and run `nodetune apply`."
+        yield drift_check("tasks on isolated CPUs", not intruders, "none", found, advice)
 
 
 def _reservation(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:

@@ -77,22 +77,19 @@ class HostCpuset:
         self._machine.make_folder(cgroups.path(host))
         for name in CPUSET_FILES:  # no task can join until both are set
             if name == attribute or not cgroups.configured(host, name):
-                cgroups.configure(
-                    host, name, (value if name == attribute else None) or cgroups.everything(name)
-                )
+                given = value if name == attribute else None
+                cgroups.configure(host, name, given or cgroups.everything(name))
         if value is None and attribute == layout.CPUS:
             self._move(host, "")
             self._machine.delete_if_empty(cgroups.path(host))
         else:
             self._move("", host)
 
-    def _move(self, source: str, destination: str) -> None:
+    def _move(self, source: str, to: str) -> None:
         for _ in range(_SWEEPS):
             pids = self._members(source)
             if not pids:
                 return
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
-                    self._machine.write_kernel(
-                        f"{self._cgroups.path(destination)}/cgroup.procs", pid
-                    )
+                    self._machine.write_kernel(f"{self._cgroups.path(to)}/cgroup.procs", pid)

@@ -1,7 +1,5 @@
 """Reading the host's units, who else writes them, and the Node's reservation."""
 
-from __future__ import annotations
-
 import contextlib
 import posixpath
 import re
@@ -38,16 +36,10 @@ _PROPERTY = re.compile(rf"^\s*({layout.CPUS}|{layout.MEMS}|{layout.WEIGHT})\s*="
 
 
 def read(probe: Probe) -> None:
-    machine, system, scheme = (
-        probe.machine,
-        probe.snapshot.system,
-        pod_scheme(probe.snapshot.kubelet),
-    )
-    tops = [
-        name
-        for name in machine.names(ROOT)
-        if name.endswith(".slice") and name != scheme.top and layout.is_safe_name(name)
-    ]
+    machine, system = probe.machine, probe.snapshot.system
+    scheme = pod_scheme(probe.snapshot.kubelet)
+    slices = (name for name in machine.names(ROOT) if name.endswith(".slice"))
+    tops = [name for name in slices if name != scheme.top and layout.is_safe_name(name)]
     names = sorted({*layout.HOST_UNITS, *tops, scheme.top, scheme.burstable, scheme.best_effort})
     units = list(filter(layout.is_unit, names)) if system.cgroup_version == 2 else [layout.V1_HOST]
     system = replace(
@@ -83,14 +75,11 @@ def other_writers(machine: Machine, processes: Iterable[Process]) -> tuple[str, 
 
 
 def overrides(machine: Machine, units: Iterable[str]) -> tuple[Override, ...]:
-    found = []
-    for unit in units:
-        for path in (
-            path for home in _UNIT_DIRS for path in machine.glob(f"{home}/{unit}.d/*.conf")
-        ):
-            if posixpath.basename(path) > layout.UNIT_DROP_IN:
-                found += [
-                    Override(unit, name, path)
-                    for name in sorted(set(_PROPERTY.findall(machine.value(path))))
-                ]
-    return tuple(found)
+    return tuple(
+        Override(unit, name, path)
+        for unit in units
+        for home in _UNIT_DIRS
+        for path in machine.glob(f"{home}/{unit}.d/*.conf")
+        if posixpath.basename(path) > layout.UNIT_DROP_IN
+        for name in sorted(set(_PROPERTY.findall(machine.value(path))))
+    )

@@ -1,7 +1,5 @@
 """Where the isolated set lies, what it does to memory, and which CPUs are kept quiet."""
 
-from __future__ import annotations
-
 import difflib
 
 from tuning.model.allocation import Allocation
@@ -28,22 +26,16 @@ def _home_of(topology: Topology, device: str) -> NumaNode:
     known = topology.device_nodes
     name = device.removeprefix("/dev/")
     if name not in known:
-        closest = difflib.get_close_matches(name, known, n=8, cutoff=0)
-        raise refusal(
-            "isolated.near",
-            f"there is no NIC or disk named {device}",
-            f"The machine has: {', '.join(closest) or 'none that it reports'}.",
-        )
+        closest = ", ".join(difflib.get_close_matches(name, known, n=8, cutoff=0))
+        fix = f"The machine has: {closest or 'none that it reports'}."
+        raise refusal("isolated.near", f"there is no NIC or disk named {device}", fix)
     if len(topology.cpu_nodes) == 1:
         return topology.cpu_nodes[0]
     for node in topology.nodes:
         if node.id == known[name]:
             return node
-    raise refusal(
-        "isolated.near",
-        f"the firmware does not say which NUMA node {device} is on",
-        "Name the node with `numaNodes` instead.",
-    )
+    cause = f"the firmware does not say which NUMA node {device} is on"
+    raise refusal("isolated.near", cause, "Name the node with `numaNodes` instead.")
 
 
 def whole_units(topology: Topology, isolated: Isolated, listed: IdSet) -> tuple[str, IdSet, str]:
@@ -52,12 +44,8 @@ def whole_units(topology: Topology, isolated: Isolated, listed: IdSet) -> tuple[
     `listed` holds the CPUs that explicit lists have claimed.
     """
     if isolated.sockets is not None:
-        sockets = dict(enumerate(topology.sockets))
-        return (
-            "sockets",
-            _lookup("sockets", "socket", sockets, isolated.sockets),
-            _named("socket", isolated.sockets),
-        )
+        sockets, ids = dict(enumerate(topology.sockets)), isolated.sockets
+        return "sockets", _lookup("sockets", "socket", sockets, ids), _named("socket", ids)
     nodes = {node.id: node.cpus for node in topology.cpu_nodes}
     if isolated.numa_nodes is not None:
         ids = isolated.numa_nodes
@@ -83,8 +71,7 @@ def _named(noun: str, ids: IdSet) -> str:
 
 
 def _lookup(key: str, noun: str, units: dict[int, IdSet], ids: IdSet) -> IdSet:
-    missing = ids - frozenset(units)
-    if missing:
+    if missing := ids - frozenset(units):
         raise refusal(
             f"isolated.{key}",
             f"there are no online CPUs in {_named(noun, missing)}",
@@ -98,18 +85,13 @@ def exclusive_memory(topology: Topology, isolated_cpus: IdSet) -> tuple[IdSet, I
     """The memory nodes of the isolated set, and of everything else."""
     nodes = [node for node in topology.cpu_nodes if node.cpus <= isolated_cpus]
     if not nodes:
-        raise refusal(
-            "isolated.memory",
-            "exclusive memory needs a whole NUMA node, and the isolated CPUs fill none",
-            "Isolate by `numaNodes` or `numaNodeCount`, or use `memory: shared`.",
-        )
+        cause = "exclusive memory needs a whole NUMA node, and the isolated CPUs fill none"
+        fix = "Isolate by `numaNodes` or `numaNodeCount`, or use `memory: shared`."
+        raise refusal("isolated.memory", cause, fix)
     others = topology.memory_nodes - frozenset(node.id for node in nodes)
     if not others:
-        raise refusal(
-            "isolated.memory",
-            "the isolated nodes hold all the memory, which leaves none for the rest",
-            "Isolate other nodes, or use `memory: shared`.",
-        )
+        cause = "the isolated nodes hold all the memory, which leaves none for the rest"
+        raise refusal("isolated.memory", cause, "Isolate other nodes, or use `memory: shared`.")
     return frozenset(map(topology.nearest_memory, nodes)), others
 
 

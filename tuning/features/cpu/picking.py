@@ -1,7 +1,5 @@
 """Ways to take a number of CPUs from those that are free."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Callable
@@ -105,7 +103,6 @@ def take_compact(topology: Topology, units: Sequence[IdSet], count: int) -> IdSe
     # As many nodes, but other ones, may do with fewer L3 groups.
     others = itertools.combinations([node & free for node in nodes if node & free], len(biggest))
     options = map(union, [biggest, *itertools.islice(others, _MAX_COMBINATIONS)])
-    within = min(
-        (each for each in options if len(each) >= count), key=lambda among: len(cache_groups(among))
-    )
+    large_enough = (each for each in options if len(each) >= count)
+    within = min(large_enough, key=lambda among: len(cache_groups(among)))
     return take_in_order((u for group in cache_groups(within) for u in units if u & group), count)

@@ -59,10 +59,8 @@ def resolve(
     """
     sets = allocation.cpus
     if topology.memory_bytes and asked.memory_bytes >= topology.memory_bytes:
-        raise ValueError(
-            f"{rough_bytes(asked.memory_bytes)} of memory does not fit in "
-            f"{rough_bytes(topology.memory_bytes)}"
-        )
+        wanted, there = rough_bytes(asked.memory_bytes), rough_bytes(topology.memory_bytes)
+        raise ValueError(f"{wanted} of memory does not fit in {there}")
     cpus = asked.listed or _pick(asked, allocation, topology, whole_cores)
     if cpus - topology.online:
         raise ValueError(f"CPUs {format_list(cpus - topology.online)[:200]} are not online")
@@ -95,9 +93,8 @@ def _pick(
             return take(kept, count)
         return kept | take(sets[SHARED] - kept, max(0, count - len(kept)))
     except picking.NotEnoughCpusError:
-        raise ValueError(
-            f"{counted(count, 'CPU')} cannot come out of the shared pool's {len(sets[SHARED])}"
-        ) from None
+        cause = f"{counted(count, 'CPU')} cannot come out of the shared pool's {len(sets[SHARED])}"
+        raise ValueError(cause) from None
 
 
 def refit(
@@ -128,12 +125,10 @@ def with_reserved(allocation: Allocation, cpus: IdSet) -> Allocation:
     if not cpus:
         return allocation
     sets = {name: ids - cpus for name, ids in allocation.cpus.items()}
-    reasons = [allocation.reasons.get(RESERVED), f"{format_list(cpus)} by the Node's annotation"]
-    return replace(
-        allocation,
-        cpus={**sets, RESERVED: sets[RESERVED] | cpus},
-        reasons={**allocation.reasons, RESERVED: ", and ".join(filter(None, reasons))},
-    )
+    sets[RESERVED] |= cpus
+    parts = [allocation.reasons.get(RESERVED), f"{format_list(cpus)} by the Node's annotation"]
+    reasons = {**allocation.reasons, RESERVED: ", and ".join(filter(None, parts))}
+    return replace(allocation, cpus=sets, reasons=reasons)
 
 
 def for_kubelet(reservation: Reservation) -> Reservation:

@@ -27,10 +27,8 @@ class ReservationStep(Step):
     def sample(self) -> None:
         now = self.round
         if now.node and now.node != self._followed:
-            self._followed = now.node
-            self._last_good, self._problem = follow(
-                now.node.reservation, self._last_good, now.ledger.current, now.topology
-            )
+            self._followed, text, held = now.node, now.node.reservation, now.ledger.current
+            self._last_good, self._problem = follow(text, self._last_good, held, now.topology)
             self._put_in_force()
         if self._last_good != self._saved:
             try:
@@ -40,9 +38,8 @@ class ReservationStep(Step):
                 now.faults.append(f"the reservation cannot be saved: {describe(error)}")
 
     def report(self, status: AgentStatus) -> AgentStatus:
-        return replace(
-            status, reservation=self.round.reservation, reservation_problem=self._problem
-        )
+        reservation = self.round.reservation
+        return replace(status, reservation=reservation, reservation_problem=self._problem)
 
 
 step = ReservationStep

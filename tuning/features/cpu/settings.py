@@ -47,11 +47,8 @@ def plan(draft: Draft) -> None:
 def require_no_partition(intent: Intent) -> None:
     suppression = intent.colocation.suppression
     if suppression and suppression.policy == BY_CPUSET:
-        raise refusal(
-            "colocation.suppression",
-            "under kubelet's static policy, containers' CPUs are kubelet's to write",
-            "Set `policy: quota`.",
-        )
+        cause = "under kubelet's static policy, containers' CPUs are kubelet's to write"
+        raise refusal("colocation.suppression", cause, "Set `policy: quota`.")
     if intent.isolated or intent.sized_pools:
         raise refusal(
             ISOLATED if intent.isolated else f"pools.{intent.sized_pools[0]}",
@@ -65,13 +62,12 @@ def _fitting(
     intent: Intent, own: Allocation, snapshot: Snapshot, given: Reservation | None
 ) -> tuple[Reservation, str]:
     """A value that the applied profile has no room for may fit this one."""
+    topology, whole_cores = snapshot.topology, intent.whole_cores
     if given is None and snapshot.unfit_reservation:
-        fitted, misfit = refit(
-            snapshot.unfit_reservation, own, snapshot.topology, intent.whole_cores
-        )
+        fitted, misfit = refit(snapshot.unfit_reservation, own, topology, whole_cores)
         if not misfit:
             return fitted, ""
-    return refit(given or snapshot.reservation, own, snapshot.topology, intent.whole_cores)
+    return refit(given or snapshot.reservation, own, topology, whole_cores)
 
 
 def _other_writers(allocation: Allocation, snapshot: Snapshot) -> Iterator[str]:
@@ -81,24 +77,18 @@ def _other_writers(allocation: Allocation, snapshot: Snapshot) -> Iterator[str]:
         )
     isolcpus = snapshot.system.isolcpus
     if isolcpus and "isolcpus" not in snapshot.ledger.boot_keys:
-        outside = isolcpus - allocation.cpus[ISOLATED]
-        harm = (
-            f" The scheduler spreads no work over {format_list(outside)}, outside the isolated set."
-        )
-        yield (
-            f"The kernel was booted with isolcpus={format_list(isolcpus)}.{harm if outside else ''}"
-        )
+        warning = f"The kernel was booted with isolcpus={format_list(isolcpus)}."
+        if outside := format_list(isolcpus - allocation.cpus[ISOLATED]):
+            warning += f" The scheduler spreads no work over {outside}, outside the isolated set."
+        yield warning
 
 
 def host_units(snapshot: Snapshot) -> list[str]:
     """A slice that was confined stays so, although it may not exist yet at boot."""
     if snapshot.system.cgroup_version == 1:
         return [layout.V1_HOST]
-    names = (
-        each.target.name
-        for each in snapshot.ledger.current.settings
-        if each.target.kind is Kind.CGROUP
-    )
+    targets = (each.target for each in snapshot.ledger.current.settings)
+    names = (each.name for each in targets if each.kind is Kind.CGROUP)
     earlier = {name for name in names if layout.is_unit(name) and "-" not in name}
     units = {*layout.HOST_UNITS, *snapshot.system.slices, *earlier}
     return sorted(units - {pod_scheme(snapshot.kubelet).top})
@@ -113,11 +103,8 @@ def cpuset_settings(
     def confine(unit: str, allowed: IdSet, mems: IdSet, reason: str) -> Iterator[Setting]:
         yield Setting(Target(Kind.CGROUP, unit, layout.CPUS), format_list(allowed), reason)
         if exclusive:
-            yield Setting(
-                Target(Kind.CGROUP, unit, layout.MEMS),
-                format_list(mems),
-                "isolated.memory: exclusive",
-            )
+            target = Target(Kind.CGROUP, unit, layout.MEMS)
+            yield Setting(target, format_list(mems), "isolated.memory: exclusive")
 
     settings: list[Setting] = []
     host, reason = cpus[RESERVED] | cpus[SHARED], "host work runs on reserved and shared"
@@ -135,7 +122,6 @@ def cpuset_settings(
             (slices.pods, "Guaranteed and Burstable", SHARED),
             (slices.best_effort_pods, "BestEffort", birth_pool("BestEffort", intent, allocation)),
         ):
-            settings += confine(
-                unit, cpus[pool], allocation.mems[pool], f"{who} pods start on {pool}"
-            )
+            reason = f"{who} pods start on {pool}"
+            settings += confine(unit, cpus[pool], allocation.mems[pool], reason)
     return settings

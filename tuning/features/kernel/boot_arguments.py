@@ -1,7 +1,5 @@
 """The kernel's command line: our words, whose they would override, and when a reboot is due."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from tuning.features.kernel import knobs
@@ -55,11 +53,8 @@ def boot_settings(words: Sequence[str], snapshot: Snapshot) -> list[Setting]:
 def boot_conflicts(words: Sequence[str], snapshot: Snapshot) -> Iterator[Problem]:
     facts = _facts(snapshot)
     if theirs := clashes(words, facts.configured):
-        yield Problem(
-            _FIELD,
-            f"somebody else boots the kernel with {' '.join(theirs)}",
-            "Take that out of the boot loader's configuration, or turn that key off here.",
-        )
+        fix = "Take that out of the boot loader's configuration, or turn that key off here."
+        yield Problem(_FIELD, f"somebody else boots the kernel with {' '.join(theirs)}", fix)
     elif unsized := _unsized_count(words, facts.configured):
         yield Problem(
             f"{_FIELD}.defaultHugePageSize",

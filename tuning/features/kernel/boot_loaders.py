@@ -86,10 +86,8 @@ class Grubby:
         try:
             return None if text is None else str(json.loads(text)[key]).split()
         except (ValueError, LookupError, TypeError):
-            raise HostError(
-                f"{GRUBBY_RECORD} is damaged\nTake nodetune's arguments out with grubby, and "
-                "delete it."
-            ) from None
+            fix = "Take nodetune's arguments out with grubby, and delete it."
+            raise HostError(f"{GRUBBY_RECORD} is damaged\n{fix}") from None
 
     def _record(self, ours: Sequence[str], added: Sequence[str]) -> None:
         record = {"ours": " ".join(ours), "added": " ".join(added)}
@@ -112,16 +110,13 @@ class Grubby:
         old, entries = self.added(), self._entries("ALL")
         for entry in entries:
             if lost := clashes(words, _without(entry, old)):
-                raise HostError(
-                    f"grubby would replace somebody else's {' '.join(lost)}\n"
-                    "Take that out of the boot entries, or out of the profile."
-                )
+                fix = "Take that out of the boot entries, or out of the profile."
+                raise HostError(f"grubby would replace somebody else's {' '.join(lost)}\n{fix}")
         new = _without(words, _without(self.entry(), old))
         self._record([], [*old, *new])  # should this be cut short, the next write cleans up
         # All in one call: a second would replace the first one's `hugepages=`.
         lists = {"--remove-args": [_removal(word, entries) for word in old], "--args": new}
-        options = [f"{name}={' '.join(each)}" for name, each in lists.items() if each]
-        if options:
+        if options := [f"{name}={' '.join(each)}" for name, each in lists.items() if each]:
             self._machine.run(_GRUBBY, "--update-kernel=ALL", *options, timeout=600)
             self._machine.run("sync", "-f", "/boot", "/etc")
         if words:

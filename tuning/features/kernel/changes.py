@@ -1,7 +1,5 @@
 """What the kernel's settings cost: a reboot, or kubelet's count of huge pages."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -13,7 +13,7 @@ from tuning.model.kernel import KernelFacts
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.setting import MISSING, Change, Check, Setting, Status, Target
+from tuning.model.setting import MISSING, Change, Check, Setting, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
 
 
@@ -82,16 +82,10 @@ def _boot_effects(desired: Desired, snapshot: Snapshot, facts: KernelFacts) -> I
     granted = found_counts(snapshot.values)
     isolated = (desired.own_allocation or desired.allocation).cpus[ISOLATED]
     for pool in plan_pools(kernel.huge_pages, isolated, snapshot):
-        size = pool.entry.size_bytes
+        size, asked = pool.entry.size_bytes, pool.entry.count
         for nodes in [list(pool.counts)] if pool.is_spread else [[n] for n in pool.counts]:
             count = sum(granted.get((node, size), 0) for node in nodes)
             if pool.entry.at_boot:
-                is_whole = count == pool.entry.count
-                yield Check(
-                    f"huge pages of {exact_bytes(size)} on NUMA node {format_list(nodes)}",
-                    Status.OK if is_whole else Status.DRIFT,
-                    str(pool.entry.count),
-                    str(count),
-                    "" if is_whole else "Ask for fewer, or reboot if somebody has changed them.",
-                    decisive=False,
-                )
+                name = f"huge pages of {exact_bytes(size)} on NUMA node {format_list(nodes)}"
+                advice = "Ask for fewer, or reboot if somebody has changed them."
+                yield drift_check(name, count == asked, str(asked), str(count), advice)

@@ -106,9 +106,8 @@ class KernelDriver(Driver):
 
     def _huge_pages(self, target: Target) -> str | None:
         """Pages that are given up while in use stay as surplus, until they are free."""
-        total, surplus = (
-            self._machine.line(f"{_pool(target)}/{name}_hugepages") for name in ("nr", "surplus")
-        )
+        total = self._machine.line(f"{_pool(target)}/nr_hugepages")
+        surplus = self._machine.line(f"{_pool(target)}/surplus_hugepages")
         return str(int(total) - int(surplus or 0)) if total else None
 
     def _write_huge_pages(self, target: Target, count: str) -> None:

@@ -51,13 +51,12 @@ def read_kernel(machine: Machine, ledger: Ledger, intents: Sequence[KernelIntent
     running = machine.value("/proc/cmdline").partition(" -- ")[0].split()
     with contextlib.suppress(HostError):  # a broken grubby matters only to a profile that needs it
         configured = other_arguments(loader) if loader else None
+    coming = running if configured is None else configured
     tick = machine.read(f"{CPU_HOME}/nohz_full")
     governors = machine.value(f"{CPU_HOME}/cpu0/cpufreq/scaling_available_governors")
     return KernelFacts(
         loader=loader.name if loader and configured is not None else "",
-        configured=tuple(
-            word for word in (running if configured is None else configured) if key_of(word) in keys
-        ),
+        configured=tuple(word for word in coming if key_of(word) in keys),
         running=tuple(word for word in running if key_of(word) in keys),
         nohz_full=None if tick is None else parse_list(tick.replace("(null)", "").strip("\0")),
         offloads_rcu=any(key_of(word) == "rcu_nocbs" for word in running) and _has_rcuo(machine),

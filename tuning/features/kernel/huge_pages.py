@@ -60,11 +60,8 @@ def _by_node(entry: HugePages, field: str, isolated: IdSet, topology: Topology) 
 def require_size(size_bytes: int | None, field: str, snapshot: Snapshot) -> None:
     sizes = {size for _, size in found_counts(snapshot.values)}
     if size_bytes and sizes and size_bytes not in sizes:
-        raise refusal(
-            field,
-            f"the kernel has no huge pages of {exact_bytes(size_bytes)}",
-            f"It has {' and '.join(map(exact_bytes, sorted(sizes)))}.",
-        )
+        fix = f"It has {' and '.join(map(exact_bytes, sorted(sizes)))}."
+        raise refusal(field, f"the kernel has no huge pages of {exact_bytes(size_bytes)}", fix)
 
 
 def found_counts(values: Mapping[str, str]) -> Counts:

@@ -1,7 +1,5 @@
 """Noticing what the agent's sandbox cannot repair: the boot loader, and some sysctls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

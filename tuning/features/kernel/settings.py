@@ -45,11 +45,8 @@ def plan(draft: Draft) -> None:
 
 def _with_huge_pages(snapshot: Snapshot, pools: Sequence[Pool]) -> Snapshot:
     """Kubelet's figures must fit the machine as it will be."""
-    counts = {
-        **huge_pages.found_counts(snapshot.ledger.originals),
-        **huge_pages.wanted_counts(pools),
-    }
-    topology = with_counts(snapshot.topology, counts)
+    originals = huge_pages.found_counts(snapshot.ledger.originals)
+    topology = with_counts(snapshot.topology, {**originals, **huge_pages.wanted_counts(pools)})
     huge_pages.require_room(pools, topology)
     return replace(snapshot, topology=topology)
 
@@ -70,11 +67,9 @@ def knob_settings(
         reason = "kernel workers stay off the quiet CPUs"
         settings += [Setting(each, others, reason) for each in (knobs.WORKQUEUES, knobs.WRITEBACK)]
         settings += _memory_daemons(quiet, snapshot)
-    if kernel.transparent_huge_pages:
+    if mode := kernel.transparent_huge_pages:
         target = knobs.TRANSPARENT_HUGE_PAGES
-        settings.append(
-            Setting(target, kernel.transparent_huge_pages, knobs.FILE_KNOBS[target].key)
-        )
+        settings.append(Setting(target, mode, knobs.FILE_KNOBS[target].key))
     settings += [
         Setting(knobs.huge_pages(node, pool.entry.size_bytes), str(count), pool.field)
         for pool in pools
@@ -103,20 +98,12 @@ def _irqbalance(quiet: IdSet, facts: KernelFacts) -> Iterator[Setting]:
         return
     # Any ban replaces irqbalance's default, which is the CPUs that these two arguments name.
     banned = quiet | (facts.irqbalance_bans or _named_cpus(facts, "isolcpus", "nohz_full"))
+    cpus, mask, restart = format_list(banned), format_mask(banned), Trigger.IRQBALANCE
     for path, template, triggers in (
-        (layout.IRQBALANCE_BANS, "irqbalance.env", (Trigger.IRQBALANCE,)),
-        (
-            layout.drop_in(layout.IRQBALANCE),
-            "irqbalance.conf",
-            (Trigger.RELOAD, Trigger.IRQBALANCE),
-        ),
+        (layout.IRQBALANCE_BANS, "irqbalance.env", (restart,)),
+        (layout.drop_in(layout.IRQBALANCE), "irqbalance.conf", (Trigger.RELOAD, restart)),
     ):
-        text = render(
-            template,
-            file=layout.IRQBALANCE_BANS,
-            cpus=format_list(banned),
-            mask=format_mask(banned),
-        )
+        text = render(template, file=layout.IRQBALANCE_BANS, cpus=cpus, mask=mask)
         yield Setting(Target(Kind.FILE, path), text, "irqbalance would move IRQs back", triggers)
 
 
@@ -164,9 +151,8 @@ def _sysctls(kernel: KernelIntent, snapshot: Snapshot) -> Iterator[Setting]:
     }
     for name, value in sysctls.with_partners({**preset, **kernel.sysctls}).items():
         reason = "kernel.lowLatency" if name in preset else "the kernel zeroes it with its partner"
-        yield Setting(
-            knobs.sysctl(name), value, "kernel.sysctls" if name in kernel.sysctls else reason
-        )
+        reason = "kernel.sysctls" if name in kernel.sysctls else reason
+        yield Setting(knobs.sysctl(name), value, reason)
 
 
 def knob_warnings(
@@ -178,10 +164,7 @@ def knob_warnings(
     for setting in settings:
         if _is_missing(setting.target, snapshot):
             yield f"This kernel has no {setting.target}, so it will not be enforced."
-    lacking = [
-        what
-        for target, what in ((knobs.GOVERNOR, "governor"), (knobs.IDLE_LATENCY, "idle states"))
-        if _is_missing(target, snapshot)
-    ]
+    nouns = {knobs.GOVERNOR: "governor", knobs.IDLE_LATENCY: "idle states"}
+    lacking = [noun for target, noun in nouns.items() if _is_missing(target, snapshot)]
     if kernel.low_latency and lacking:
         yield f"These CPUs have no {' and no '.join(lacking)} for `lowLatency` to set."

@@ -1,7 +1,5 @@
 """What nodetune knows about single sysctls."""
 
-from __future__ import annotations
-
 LOW_LATENCY = {
     "kernel.numa_balancing": "0",
     "kernel.timer_migration": "1",

@@ -48,20 +48,12 @@ def kubelet_changes(
         if before[name] != after[name]:
             target = Target(Kind.KUBELET, "kubelet", name)
             reason = reasons.get(target, "as kubelet's own files have it")
-            changes.append(
-                Change(
-                    target,
-                    config_of.shown(before[name]),
-                    config_of.shown(after[name]),
-                    impact,
-                    reason,
-                )
-            )
+            old, new = config_of.shown(before[name]), config_of.shown(after[name])
+            changes.append(Change(target, old, new, impact, reason))
     if _HUGE_PAGES in concerned and kubelet.running:
         target, reason = Target(Kind.KUBELET, "kubelet", _HUGE_PAGES), "it counts them as it starts"
-        changes.append(
-            Change(target, _pages(old_topology), _pages(snapshot.topology), impact, reason)
-        )
+        old, new = _pages(old_topology), _pages(snapshot.topology)
+        changes.append(Change(target, old, new, impact, reason))
     removals = list(_state_removals(after, snapshot, live, impact))
     # Somebody else's pending edit is no reason for us to restart kubelet.
     if not removals and not any(change.target.attribute in concerned for change in changes):
@@ -116,13 +108,8 @@ def _state_removals(
             target = Target(Kind.STATE, f"{layout.safe_path(kubelet.root_dir)}/{name}")
             reason = f"kubelet would refuse {name}: {why}"
             if has_assignments and pods_run:
-                yield Change(
-                    target,
-                    "present",
-                    None,
-                    Impact.DRAIN,
-                    f"{reason}; pinned pods would lose their place",
-                )
+                reason += "; pinned pods would lose their place"
+                yield Change(target, "present", None, Impact.DRAIN, reason)
             else:
                 yield Change(target, "present", None, impact, reason)
 
@@ -146,32 +133,24 @@ def admits_less(before: Fields, after: Fields, topology: Topology) -> bool:
 
 def why_unadmittable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:
     """Kubelet admits running pods anew at each start, and kills those that it refuses."""
-    millis, allocatable = (
-        sum(pod.cpu_millis for pod in pods),
-        config_of.allocatable_millis(config, topology),
-    )
+
+    def shortage(asked: str, supply: str, there: str) -> str:
+        outcome = "so kubelet would kill some"
+        return f"running pods request {asked} and {supply} would be {there}, {outcome}"
+
+    millis = sum(pod.cpu_millis for pod in pods)
+    allocatable = config_of.allocatable_millis(config, topology)
     if millis > allocatable:
-        return (
-            f"running pods request {format_millis(millis)} CPUs and allocatable would be "
-            f"{format_millis(allocatable)}, so kubelet would kill some"
-        )
-    memory, room = (
-        sum(pod.memory_bytes for pod in pods),
-        config_of.allocatable_memory(config, topology),
-    )
+        return shortage(f"{format_millis(millis)} CPUs", "allocatable", format_millis(allocatable))
+    memory = sum(pod.memory_bytes for pod in pods)
+    room = config_of.allocatable_memory(config, topology)
     if room is not None and memory > room:
-        return (
-            f"running pods request {rough_bytes(memory)} and allocatable would be "
-            f"{rough_bytes(room)}, so kubelet would kill some"
-        )
+        return shortage(rough_bytes(memory), "allocatable", rough_bytes(room))
     for name in sorted({name for pod in pods for name in pod.huge_pages}):
         asked = sum(pod.huge_pages.get(name, 0) for pod in pods)
         there = sum(node.hugepages.get(name, 0) for node in topology.nodes)
         if asked > there:
-            return (
-                f"running pods request {rough_bytes(asked)} of {name} and there would be "
-                f"{rough_bytes(there)}, so kubelet would kill some"
-            )
+            return shortage(f"{rough_bytes(asked)} of {name}", "there", rough_bytes(there))
     return _why_unpinnable(config, topology, pods) or _why_unbindable(config, topology, pods)
 
 
@@ -185,26 +164,21 @@ def _why_unpinnable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> 
         if config_of.option_is_on(config, FULL_CORES) and any(n % threads for n in pod.whole_cpus):
             return f"{pod} asks for part of a core, and {FULL_CORES} would kill it"
         together = sum if config["topologyManagerScope"] == "pod" else max
-        if (
-            config["topologyManagerPolicy"] == "single-numa-node"
-            and together([0, *pod.whole_cpus]) > widest
-        ):
+        on_one_node = config["topologyManagerPolicy"] == "single-numa-node"
+        if on_one_node and together([0, *pod.whole_cpus]) > widest:
             return (
                 f"{pod} asks for more than the {counted(widest, 'CPU')} of a NUMA node, and "
                 "single-numa-node would kill it"
             )
-    if config_of.option_is_on(config, STRICT) and sum(sum(pod.whole_cpus) for pod in pods) >= len(
-        free
-    ):
+    pinned = sum(sum(pod.whole_cpus) for pod in pods)
+    if config_of.option_is_on(config, STRICT) and pinned >= len(free):
         return "pinned pods would take every unreserved CPU, and kubelet could not restart"
     return ""
 
 
 def _why_unbindable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:
-    if (config["memoryManagerPolicy"], config["topologyManagerPolicy"]) != (
-        "Static",
-        "single-numa-node",
-    ):
+    policies = config["memoryManagerPolicy"], config["topologyManagerPolicy"]
+    if policies != ("Static", "single-numa-node"):
         return ""
     reserved = config_of.numa_reservations(config)
     widest = max(

@@ -1,7 +1,5 @@
 """What the running kubelet started with, and whether it is well."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tuning.model.kube import kubelet_config as config_of
@@ -37,6 +35,5 @@ def _kubelet_health(snapshot: Snapshot, live: Live) -> Check:
     if live.kubelet_healthy:
         return Check(unit, Status.OK, "healthy", "healthy", decisive=False)
     found = "unhealthy" if snapshot.kubelet.running else "not running"
-    return Check(
-        unit, Status.UNKNOWN, "healthy", found, f"See `journalctl -u {unit}`.", decisive=False
-    )
+    advice = f"See `journalctl -u {unit}`."
+    return Check(unit, Status.UNKNOWN, "healthy", found, advice, decisive=False)

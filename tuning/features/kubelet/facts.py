@@ -1,7 +1,5 @@
 """Reading kubelet's state files and its health."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tuning.features.contract import Probe
@@ -14,10 +12,8 @@ from tuning.model.setting import Kind, Target
 
 def read(probe: Probe) -> None:
     kubelet = probe.snapshot.kubelet
-    cpu, memory = (
-        probe.machine.read(f"{kubelet.root_dir}/{name}")
-        for name in (layout.CPU_STATE, layout.MEMORY_STATE)
-    )
+    cpu = probe.machine.read(f"{kubelet.root_dir}/{layout.CPU_STATE}")
+    memory = probe.machine.read(f"{kubelet.root_dir}/{layout.MEMORY_STATE}")
     probe.live = replace(
         probe.live,
         cpu_state=None if cpu is None else parse_cpu_state(cpu, minor_version(kubelet)),

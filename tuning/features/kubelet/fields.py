@@ -1,7 +1,5 @@
 """The fields of our kubelet drop-in, and why each is there."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tuning.features.kubelet import rules
@@ -78,41 +76,26 @@ class DropIn:
         elif (
             options or intent.isolated or intent.sized_pools or (policy == "static" and self.fields)
         ):
-            self._set(
-                "cpuManagerPolicy",
-                self._pin("cpuManagerPolicy", self._base["cpuManagerPolicy"]),
-                _PINNED,
-            )
+            found = self._base["cpuManagerPolicy"]
+            self._set("cpuManagerPolicy", self._pin("cpuManagerPolicy", found), _PINNED)
         if options:
-            reason = (
-                "kubelet.cpuManagerPolicyOptions"
-                if wanted.cpu_options
-                else "keeps pods off reserved CPUs"
-            )
-            self._set("cpuManagerPolicyOptions", options, reason)
+            name, default = "cpuManagerPolicyOptions", "keeps pods off reserved CPUs"
+            self._set(name, options, f"kubelet.{name}" if wanted.cpu_options else default)
         elif self.fields.get("cpuManagerPolicy") == "none":
             self._set("cpuManagerPolicyOptions", None, "policy none takes no options")
 
     def _reserve_memory(self) -> None:
-        size, threshold = (
-            self._intent.reserved.memory_bytes,
-            self._intent.kubelet.eviction_memory_bytes,
-        )
-        if threshold is not None:
-            self._set(
-                "evictionHard",
-                {config_of.MEMORY_SIGNAL: exact_bytes(threshold)},
-                "kubelet.evictionMemory",
-            )
+        size = self._intent.reserved.memory_bytes
+        if (threshold := self._intent.kubelet.eviction_memory_bytes) is not None:
+            signals = {config_of.MEMORY_SIGNAL: exact_bytes(threshold)}
+            self._set("evictionHard", signals, "kubelet.evictionMemory")
         if size is None:
             return
         enforced = {**self._base, **self.fields}["enforceNodeAllocatable"]
         if {"kube-reserved", "system-reserved"} & set(enforced):
-            raise refusal(
-                "reserved.memory",
-                "kubelet enforces its reservations as memory limits, which this could shrink",
-                "Reserve CPUs as well, which ends that enforcement, or leave memory out.",
-            )
+            cause = "kubelet enforces its reservations as memory limits, which this could shrink"
+            fix = "Reserve CPUs as well, which ends that enforcement, or leave memory out."
+            raise refusal("reserved.memory", cause, fix)
         self._set("systemReserved", {"memory": exact_bytes(size)}, "reserved.memory")
         self._set("kubeReserved", {"memory": "0"}, "reserved.memory is the whole reservation")
 
@@ -135,9 +118,8 @@ class DropIn:
                 self._set(name, {"memory": size}, _PINNED)
         if "evictionHard" not in self.fields:
             signal = config_of.MEMORY_SIGNAL
-            threshold = self._pin(
-                f"evictionHard.{signal}", self._base["evictionHard"].get(signal, "0%")
-            )
+            found = self._base["evictionHard"].get(signal, "0%")
+            threshold = self._pin(f"evictionHard.{signal}", found)
             self._set("evictionHard", {signal: threshold}, _PINNED)
 
     def _divide_reserved_memory(self) -> None:
@@ -154,16 +136,13 @@ class DropIn:
         ids = sorted({topology.nearest_memory(node) for node in homes or topology.cpu_nodes[:1]})
         share = total // len(ids) // MIB * MIB
         sizes = [total - share * (len(ids) - 1), *[share] * (len(ids) - 1)]
-        self._set(
-            "reservedMemory",
-            [
-                {"numaNode": id_, "limits": {"memory": exact_bytes(size)}}
-                for id_, size in zip(ids, sizes)
-                if size
-            ],
-            f"reservations plus the eviction threshold, {exact_bytes(total)}, beside the reserved "
-            "CPUs",
-        )
+        entries = [
+            {"numaNode": id_, "limits": {"memory": exact_bytes(size)}}
+            for id_, size in zip(ids, sizes)
+            if size
+        ]
+        reason = f"reservations plus the eviction threshold, {exact_bytes(total)}"
+        self._set("reservedMemory", entries, f"{reason}, beside the reserved CPUs")
 
     def _topology_manager(self) -> None:
         wanted = self._intent.kubelet

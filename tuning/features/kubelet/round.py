@@ -1,7 +1,5 @@
 """The agent never restarts kubelet, so it can only report that one is due."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tuning.features.contract import Step

@@ -82,32 +82,21 @@ def _reservation_faults(config: Fields, topology: Topology) -> Iterator[Problem]
     for owner in ("kube", "system"):
         cgroup = f"{owner}ReservedCgroup"
         if reserved and config[cgroup]:
-            yield Problem(
-                "reserved",
-                f"kubelet refuses reservedSystemCPUs together with {cgroup}",
-                f"Remove {cgroup} from kubelet's flags and later drop-ins.",
-            )
-        if not config[cgroup] and any(
-            each.startswith(f"{owner}-reserved") for each in config["enforceNodeAllocatable"]
-        ):
-            yield Problem(
-                "reserved",
-                f"kubelet cannot enforce {owner}-reserved without {cgroup}",
-                f"Take {owner}-reserved out of kubelet's enforceNodeAllocatable.",
-            )
-    if reserved - topology.online:
-        yield Problem(
-            "reserved",
-            f"kubelet reserves CPUs {format_list(reserved - topology.online)}, which are not "
-            "online",
-            "Set `reserved.cpus`, or correct kubelet's reservedSystemCPUs.",
-        )
+            cause = f"kubelet refuses reservedSystemCPUs together with {cgroup}"
+            fix = f"Remove {cgroup} from kubelet's flags and later drop-ins."
+            yield Problem("reserved", cause, fix)
+        enforced = config["enforceNodeAllocatable"]
+        if not config[cgroup] and any(each.startswith(f"{owner}-reserved") for each in enforced):
+            cause = f"kubelet cannot enforce {owner}-reserved without {cgroup}"
+            fix = f"Take {owner}-reserved out of kubelet's enforceNodeAllocatable."
+            yield Problem("reserved", cause, fix)
+    if offline := reserved - topology.online:
+        cause = f"kubelet reserves CPUs {format_list(offline)}, which are not online"
+        fix = "Set `reserved.cpus`, or correct kubelet's reservedSystemCPUs."
+        yield Problem("reserved", cause, fix)
     if config["cpuManagerPolicy"] == "static" and not config_of.reserved_millis(config):
-        yield Problem(
-            "kubelet.cpuManagerPolicy",
-            "kubelet's static policy needs reserved CPUs",
-            "Add `reserved: {cpus: 2}`.",
-        )
+        cause = "kubelet's static policy needs reserved CPUs"
+        yield Problem("kubelet.cpuManagerPolicy", cause, "Add `reserved: {cpus: 2}`.")
     allocatable = config_of.allocatable_memory(config, topology)
     if allocatable is not None and topology.memory_bytes and allocatable <= 0:
         yield Problem(
@@ -131,51 +120,34 @@ def option_clashes(
 ) -> Iterator[Problem]:
     """Those that hold for any machine and any version."""
     field = "kubelet.cpuManagerPolicyOptions"
-    on = {
-        option
-        for option in options
-        if config_of.option_is_on({"cpuManagerPolicyOptions": options}, option)
-    }
+    config = {"cpuManagerPolicyOptions": options}
+    on = {option for option in options if config_of.option_is_on(config, option)}
     if cpu_policy == "none" and options:
-        yield Problem(
-            field,
-            "policy options need the static policy",
-            "Set `cpuManagerPolicy: static`, or remove them.",
-        )
+        fix = "Set `cpuManagerPolicy: static`, or remove them."
+        yield Problem(field, "policy options need the static policy", fix)
     for first, second in _EXCLUSIVE_OPTIONS:
         if {first, second} <= on | {topology_policy}:
             yield Problem(field, f"kubelet refuses {first} with {second}", "Keep one of the two.")
 
 
 def _option_faults(config: Fields, topology: Topology, minor: int | None) -> Iterator[Problem]:
-    yield from option_clashes(
-        config["cpuManagerPolicy"],
-        config["cpuManagerPolicyOptions"],
-        config["topologyManagerPolicy"],
-    )
+    options, policy = config["cpuManagerPolicyOptions"], config["topologyManagerPolicy"]
+    yield from option_clashes(config["cpuManagerPolicy"], options, policy)
     for manager in _MANAGERS:
         field = f"{manager}ManagerPolicyOptions"
         for option in config[field]:
-            cause = why_unusable(manager, option, config, minor)
-            if cause:
+            if cause := why_unusable(manager, option, config, minor):
                 fix = "Remove the option, or change kubelet so that it has it."
                 yield Problem(f"kubelet.{field}.{option}", cause, fix)
-    if config_of.option_is_on(config, _BY_SOCKET) and len(topology.sockets) > len(
-        topology.cpu_nodes
-    ):
+    has_more_sockets = len(topology.sockets) > len(topology.cpu_nodes)
+    if config_of.option_is_on(config, _BY_SOCKET) and has_more_sockets:
         cause = f"kubelet refuses {_BY_SOCKET} with more sockets than NUMA nodes"
         yield Problem("kubelet.cpuManagerPolicyOptions", cause, "Remove the option.")
     limit = str(config["topologyManagerPolicyOptions"].get(MAX_NUMA_NODES, "8"))
-    if (
-        config["topologyManagerPolicy"] != "none"
-        and limit.isdigit()
-        and len(topology.nodes) > int(limit)
-    ):
-        yield Problem(
-            "kubelet.topologyManagerPolicy",
-            f"the topology manager handles {limit} NUMA nodes, not {len(topology.nodes)}",
-            f"Raise `topologyManagerPolicyOptions.{MAX_NUMA_NODES}`.",
-        )
+    if policy != "none" and limit.isdigit() and len(topology.nodes) > int(limit):
+        cause = f"the topology manager handles {limit} NUMA nodes, not {len(topology.nodes)}"
+        fix = f"Raise `topologyManagerPolicyOptions.{MAX_NUMA_NODES}`."
+        yield Problem("kubelet.topologyManagerPolicy", cause, fix)
 
 
 def _memory_faults(config: Fields, topology: Topology) -> Iterator[Problem]:
@@ -204,8 +176,5 @@ def _memory_faults(config: Fields, topology: Topology) -> Iterator[Problem]:
             yield Problem(field, f"reservedMemory names NUMA node {id_}, which does not exist", fix)
         elif amount > (nodes[id_].memory_bytes or amount) - nodes[id_].hugepage_bytes:
             cause = f"{rough_bytes(amount)} of reserved memory does not fit in NUMA node {id_}"
-            yield Problem(
-                _largest_memory_term(config, topology),
-                cause,
-                "Reserve less, or use `placement: spread`.",
-            )
+            term = _largest_memory_term(config, topology)
+            yield Problem(term, cause, "Reserve less, or use `placement: spread`.")

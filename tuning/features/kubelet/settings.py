@@ -1,7 +1,5 @@
 """The settings that carry our drop-in to kubelet, and what stands in their way."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,19 +26,16 @@ def plan(draft: Draft) -> None:
     config = config_of.configured(snapshot.kubelet, drop_in.fields)
     if intent.isolated:
         _require_unbound_memory(config)
-    draft.add(
-        *kubelet_settings(drop_in, snapshot.kubelet), pins=drop_in.pins, kubelet_config=config
-    )
+    settings = kubelet_settings(drop_in, snapshot.kubelet)
+    draft.add(*settings, pins=drop_in.pins, kubelet_config=config)
     draft.warnings += [*drop_in.warnings, *kubelet_warnings(drop_in.fields, snapshot.kubelet)]
     draft.conflicts += kubelet_conflicts(drop_in.fields, snapshot)
 
 
 def plan_removal(snapshot: Snapshot) -> list[str]:
     """Kubelet's own files may have gone bad in the meantime."""
-    config, minor = (
-        config_of.configured(snapshot.kubelet, {}),
-        config_of.minor_version(snapshot.kubelet),
-    )
+    config = config_of.configured(snapshot.kubelet, {})
+    minor = config_of.minor_version(snapshot.kubelet)
     faults = start_faults(config, snapshot.topology, minor) if snapshot.kubelet.joined else []
     return [f"Without nodetune's drop-in, {each.cause}." for each in faults]
 
@@ -49,16 +44,12 @@ def _reserving(intent: Intent, folded: Reservation, own: Allocation, snapshot: S
     """As kubelet must hear it: the annotation's memory comes on top of what is reserved anyway."""
     found = config_of.configured(snapshot.kubelet, {})
     if folded.cpus and not own.cpus[RESERVED] and config_of.reserved_millis(found):
-        raise refusal(
-            RESERVED,
-            "the Node's annotation would replace the CPUs that kubelet reserves now",
-            "Set `reserved.cpus`, and the annotation's come on top.",
-        )
+        cause = "the Node's annotation would replace the CPUs that kubelet reserves now"
+        raise refusal(RESERVED, cause, "Set `reserved.cpus`, and the annotation's come on top.")
     memory = intent.reserved.memory_bytes
     if folded.memory_bytes:
-        memory = (
-            config_of.reserved_memory(found) if memory is None else memory
-        ) + folded.memory_bytes
+        anyway = config_of.reserved_memory(found) if memory is None else memory
+        memory = anyway + folded.memory_bytes
     return replace(intent, reserved=replace(intent.reserved, memory_bytes=memory))
 
 
@@ -80,33 +71,24 @@ def kubelet_settings(drop_in: DropIn, kubelet: Kubelet) -> list[Setting]:
     if not drop_in.fields:
         return []
     _require_drop_in_support(kubelet)
-    settings = [
-        Setting(
-            Target(Kind.KUBELET, "kubelet", name),
-            json.dumps(value, sort_keys=True),
-            drop_in.reasons[name],
-        )
-        for name, value in drop_in.fields.items()
-    ]
+    settings = []
+    for name, value in drop_in.fields.items():
+        target = Target(Kind.KUBELET, "kubelet", name)
+        settings.append(Setting(target, json.dumps(value, sort_keys=True), drop_in.reasons[name]))
     text = render(
         "kubelet.conf", api_version=config_of.API_VERSION, kind=config_of.KIND, settings=settings
     )
     hook = render("kubelet-unit.conf", config_dir=kubelet.config_dir, copy=layout.STARTED_DROP_INS)
+    own_file = Target(Kind.FILE, drop_in_path(kubelet))
+    unit_file = Target(Kind.FILE, layout.drop_in(kubelet.unit))
     settings += [
-        Setting(Target(Kind.FILE, drop_in_path(kubelet)), text, "kubelet's part of the profile"),
-        Setting(
-            Target(Kind.FILE, layout.drop_in(kubelet.unit)),
-            hook,
-            "records what kubelet starts with",
-            (Trigger.RELOAD,),
-        ),
+        Setting(own_file, text, "kubelet's part of the profile"),
+        Setting(unit_file, hook, "records what kubelet starts with", (Trigger.RELOAD,)),
     ]
-    if not kubelet.reads_config_dir and kubelet.flag_home:
-        home = kubelet.flag_home
+    if not kubelet.reads_config_dir and (home := kubelet.flag_home):
         target = Target(Kind.FLAG, layout.safe_path(home.file), layout.safe_name(home.variable))
-        settings.append(
-            Setting(target, f"--config-dir={kubelet.config_dir}", "makes kubelet read drop-ins")
-        )
+        flag = f"--config-dir={kubelet.config_dir}"
+        settings.append(Setting(target, flag, "makes kubelet read drop-ins"))
     return settings
 
 
@@ -114,17 +96,11 @@ def _require_drop_in_support(kubelet: Kubelet) -> None:
     minor = config_of.minor_version(kubelet)
     oldest = OLDEST_SUPPORTED.get(kubelet.distribution, OLDEST_WITH_DROP_INS)
     if minor is not None and minor < oldest:
-        raise refusal(
-            "kubelet",
-            f"kubelet {kubelet.version} has no dependable configuration drop-ins",
-            f"Upgrade the node to 1.{oldest} or later.",
-        )
+        cause = f"kubelet {kubelet.version} has no dependable configuration drop-ins"
+        raise refusal("kubelet", cause, f"Upgrade the node to 1.{oldest} or later.")
     if not kubelet.reads_config_dir and not kubelet.flag_home:
-        raise refusal(
-            "kubelet",
-            f"{kubelet.unit} takes no flags from an environment file",
-            f"Add --config-dir={kubelet.config_dir} to its ExecStart line.",
-        )
+        fix = f"Add --config-dir={kubelet.config_dir} to its ExecStart line."
+        raise refusal("kubelet", f"{kubelet.unit} takes no flags from an environment file", fix)
 
 
 def kubelet_conflicts(ours: Fields, snapshot: Snapshot) -> list[Problem]:
@@ -137,10 +113,8 @@ def kubelet_conflicts(ours: Fields, snapshot: Snapshot) -> list[Problem]:
         Problem("kubelet", f"kubelet would not start: {fault}", "Correct or remove it.")
         for fault in kubelet.faults
     ]
-    config = config_of.configured(kubelet, ours)
-    return overridden + broken or start_faults(
-        config, snapshot.topology, config_of.minor_version(kubelet)
-    )
+    config, minor = config_of.configured(kubelet, ours), config_of.minor_version(kubelet)
+    return overridden + broken or start_faults(config, snapshot.topology, minor)
 
 
 def _overridden(ours: Fields, kubelet: Kubelet) -> Iterator[Problem]:
@@ -152,10 +126,8 @@ def _overridden(ours: Fields, kubelet: Kubelet) -> Iterator[Problem]:
         if name in kubelet.flags:
             culprit = f"the flag --{config_of.FIELDS[name][0]}"
         else:
-            last = max(
-                (path for path, fields in kubelet.drop_ins.items() if name in fields), default=""
-            )
-            culprit = f"{kubelet.config_dir}/{last}"
+            paths = (path for path, fields in kubelet.drop_ins.items() if name in fields)
+            culprit = f"{kubelet.config_dir}/{max(paths, default='')}"
         yield Problem(
             "reserved" if "eserved" in name else f"kubelet.{name}",
             f"{culprit} overrides {name}",

@@ -92,24 +92,22 @@ def why_cpu_state_is_stale(state: CpuState, config: Fields, topology: Topology) 
         return "it is damaged"
     if state.policy != config["cpuManagerPolicy"]:
         return f"it was written under policy {state.policy}"
-    if state.policy == "none" or not state.default | state.pinned:
+    covered = state.default | state.pinned
+    if state.policy == "none" or not covered:
         return ""
     if not state.default or state.default & state.pinned:
         return "its shared set is empty or overlaps its assignments"
     reserved, expected = config_of.reserved_cpus(config), topology.online
     if config_of.option_is_on(config, STRICT):
         if not reserved:  # kubelet picks them itself, so only their number is known
-            recorded = len(state.default | state.pinned) * 1000
+            recorded = len(covered) * 1000
             fits = recorded == config_of.allocatable_millis(config, topology) // 1000 * 1000
             return "" if fits else "it covers another number of CPUs"
         expected -= reserved
     elif reserved - state.default:
         return f"reserved CPUs {format_list(reserved - state.default)} are not in its shared set"
-    if state.default | state.pinned != expected:
-        return (
-            f"it covers CPUs {format_list(state.default | state.pinned)}, not "
-            f"{format_list(expected)}"
-        )
+    if covered != expected:
+        return f"it covers CPUs {format_list(covered)}, not {format_list(expected)}"
     return ""
 
 
@@ -121,9 +119,8 @@ def why_memory_state_is_stale(state: MemoryState, config: Fields, topology: Topo
         return f"it was written under policy {state.policy}"
     if state.policy == "None" or not (state.totals or state.reserved):
         return ""
-    if {id_: size for id_, size in state.reserved.items() if size} != config_of.numa_reservations(
-        config
-    ):
+    reserved = {id_: size for id_, size in state.reserved.items() if size}
+    if reserved != config_of.numa_reservations(config):
         return "it records other reservations"
     recorded = {id_: (size, state.hugepages.get(id_, 0)) for id_, size in state.totals.items()}
     actual = {node.id: (node.memory_bytes, node.hugepage_bytes) for node in topology.nodes}

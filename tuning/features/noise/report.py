@@ -9,7 +9,7 @@ from enum import Enum
 from tuning.model.idset import EMPTY, IdSet, format_list, union
 from tuning.model.live import Live
 from tuning.model.noise import Noise, Source, Task
-from tuning.model.setting import Check, Status
+from tuning.model.setting import Check, drift_check
 
 CHECK = "foreign tasks that ran on quiet CPUs"
 _EXAMPLES = 5
@@ -63,16 +63,11 @@ class NoiseReport:
             return sum(_on(cpus, each.counts) for each in sources)
 
         ticks = [each for each in self.noise.interrupts if each.is_tick]
-        return Tally(
-            count(ticks) if ticks else None,
-            count(self.interrupts),
-            count(self.softirqs),
-            {
-                role: sum(_on(cpus, each.task.nanos) for each in self.runners if each.role is role)
-                for role in Role
-            },
-            sum(map(self._unattributed, cpus)),
-        )
+        nanos = dict.fromkeys(Role, 0)
+        for each in self.runners:
+            nanos[each.role] += _on(cpus, each.task.nanos)
+        counts = count(ticks) if ticks else None, count(self.interrupts), count(self.softirqs)
+        return Tally(*counts, nanos, sum(map(self._unattributed, cpus)))
 
     def _unattributed(self, cpu: int) -> int:
         busy = self.noise.user_nanos.get(cpu, 0) + self.noise.system_nanos.get(cpu, 0)
@@ -83,16 +78,13 @@ class NoiseReport:
         foreign = [each.task for each in self.runners if each.role is Role.FOREIGN]
         found = [f"{each.name}[{each.pid}]" for each in foreign[:_EXAMPLES]]
         found += [f"{len(foreign) - _EXAMPLES} more"] if len(foreign) > _EXAMPLES else []
-        found += (
-            [f"short-lived ones on {format_list(self.unexplained)}"] if self.unexplained else []
-        )
-        if not found:
-            return Check(CHECK, Status.OK, "none", "none", decisive=False)
+        if self.unexplained:
+            found.append(f"short-lived ones on {format_list(self.unexplained)}")
         advice = (
             "Run `nodetune apply`, and start host work in a systemd slice. Only isolated CPUs are "
             "kept empty."
         )
-        return Check(CHECK, Status.DRIFT, "none", ", ".join(found), advice, decisive=False)
+        return drift_check(CHECK, not found, "none", ", ".join(found) or "none", advice)
 
 
 def noise_report(noise: Noise, *lives: Live) -> NoiseReport:
@@ -102,7 +94,7 @@ def noise_report(noise: Noise, *lives: Live) -> NoiseReport:
     for live in lives:
         for uid, cpus in _pinned(live):
             owned[uid] = owned.get(uid, EMPTY) | cpus
-        names.update({each.request.uid: each.request.name for each in live.checkpoint.placements})
+        names.update({each.uid: each.name for each in live.checkpoint.placements})
         names.update({pod.cgroup_uid: str(pod) for pod in live.pods or ()})
     runners = [
         Runner(part, role, names.get(task.pod_uid, task.pod_uid))

@@ -87,8 +87,7 @@ def _totals(machine: Machine, cpus: IdSet) -> _Totals:
     )
     if not totals.interrupts:
         raise HostError("/proc/interrupts is empty\nRun this on the host, not in a container.")
-    missing = cpus - (totals.user.keys() & totals.interrupts[0].counts.keys())
-    if missing:
+    if missing := cpus - (totals.user.keys() & totals.interrupts[0].counts.keys()):
         raise HostError(f"CPUs {format_list(missing)} went offline\nRun the command again.")
     return totals
 
@@ -132,11 +131,6 @@ class _Sampler:
             return  # it has just ended, and a pod's own task must not pass for a stranger
         uid, cpu = pod_uid_in(cgroup), thread.last_cpu
         known = self.tasks.get((thread.pid, uid)) or Task(thread.pid, name, {})
-        self.tasks[thread.pid, uid] = Task(
-            thread.pid,
-            name,
-            {**known.nanos, cpu: known.nanos.get(cpu, 0) + nanos},
-            thread.is_kernel,
-            uid,
-            known.is_estimate or not parse_list(allowed[1]) <= self._cpus,
-        )
+        spent = {**known.nanos, cpu: known.nanos.get(cpu, 0) + nanos}
+        is_rough = known.is_estimate or not parse_list(allowed[1]) <= self._cpus
+        self.tasks[thread.pid, uid] = Task(thread.pid, name, spent, thread.is_kernel, uid, is_rough)

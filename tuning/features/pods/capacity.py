@@ -42,9 +42,8 @@ def pool_requests(desired: Desired, placements: Sequence[Placement]) -> dict[str
     # Those live on what is idle, whatever their pool's size.
     is_elastic = desired.intent and desired.intent.colocation.is_on
     for placement in placements:
-        if placement.home in requests and not (
-            is_elastic and placement.request.pod_class == RECLAIMED
-        ):
+        is_exempt = is_elastic and placement.request.pod_class == RECLAIMED
+        if placement.home in requests and not is_exempt:
             requests[placement.home] += placement.request.cpu_millis
     return requests
 
@@ -66,10 +65,9 @@ def pool_loads(desired: Desired, snapshot: Snapshot, live: Live | None) -> list[
     config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
     is_known = live is not None and live.pods is not None
     placements = planned_placements(desired, snapshot, live) if live else []
-    elsewhere = {each.request.uid for each in placements if each.home != SHARED}
-    spoken_for = sum(
-        pod.cpu_millis for pod in (live and live.pods) or () if pod.cgroup_uid in elsewhere
-    )
+    elsewhere = {each.uid for each in placements if each.home != SHARED}
+    pods = (live and live.pods) or ()
+    spoken_for = sum(pod.cpu_millis for pod in pods if pod.cgroup_uid in elsewhere)
     schedulable = config_of.allocatable_millis(config, snapshot.topology) - spoken_for
     return [
         PoolLoad(
@@ -113,15 +111,11 @@ def capacity_warnings(desired: Desired, snapshot: Snapshot, live: Live | None) -
 
 
 def why_memory_overflows(desired: Desired, topology: Topology, pods: Sequence[Pod]) -> str:
-    reachable, requested = (
-        reachable_memory(desired, topology),
-        sum(pod.memory_bytes for pod in pods),
-    )
+    reachable = reachable_memory(desired, topology)
+    requested = sum(pod.memory_bytes for pod in pods)
     if reachable and requested > reachable:
-        return (
-            f"running pods request {rough_bytes(requested)}, and could reach "
-            f"{rough_bytes(reachable)}"
-        )
+        asked, there = rough_bytes(requested), rough_bytes(reachable)
+        return f"running pods request {asked}, and could reach {there}"
     return ""
 
 

@@ -1,13 +1,10 @@
 """What a wanted state does to running pods: who moves, and who is harmed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tuning.features.contract import Diff
 from tuning.features.pods import capacity
-from tuning.features.pods.capacity import held_batch, held_isolated_cpus
 from tuning.features.pods.partition_checks import partition_changes, partition_warnings
 from tuning.features.pods.placements import distinct, planned_placements
 from tuning.model import layout
@@ -77,65 +74,44 @@ def with_pod_changes(
     changes = [*changes, *moves, *losses.values(), *_withdrawals(desired, live)]
     for attribute, pool, why in _overflows(desired, snapshot, live, placements):
         target = Target(Kind.CGROUP, pod_scheme(snapshot.kubelet).pods, attribute)
-        index = next(
-            (
-                index
-                for index, each in enumerate(changes)
-                if pool == SHARED and each.target == target
-            ),
-            None,
-        )
-        if index is None:
-            changes.append(
-                Change(
-                    Target(Kind.POD, f"pool {pool}", attribute),
-                    "enough",
-                    "too few",
-                    Impact.DRAIN,
-                    why,
-                )
-            )
-        else:
+        targets = [each.target for each in changes]
+        if pool == SHARED and target in targets:
+            index = targets.index(target)
             changes[index] = replace(changes[index], impact=Impact.DRAIN, reason=why)
+        else:
+            target = Target(Kind.POD, f"pool {pool}", attribute)
+            changes.append(Change(target, "enough", "too few", Impact.DRAIN, why))
     return changes
 
 
 def _moves(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
     """Pods that stay on their birth pool move with it, and need no line of their own."""
-    placed = {each.request.uid for each in live.checkpoint.placements if not each.is_default}
+    placed = {each.uid for each in live.checkpoint.placements if not each.is_default}
     for placement in placements if desired.pod_scheme else ():
-        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        request, cgroup = placement.request, live.cgroups.get(placement.uid)
         if cgroup and (request.uid in placed or not placement.is_default):
             for attribute, wanted, found in differences(placement, cgroup, live):
-                yield Change(
-                    pod_target(request.name, attribute),
-                    found,
-                    wanted,
-                    Impact.LIVE,
-                    f"{placement.home}: {request.rule}",
-                )
+                why = f"{placement.home}: {request.rule}"
+                yield Change(pod_target(request.name, attribute), found, wanted, Impact.LIVE, why)
 
 
 def _losses(desired: Desired, placements: Sequence[Placement], live: Live) -> Iterator[Change]:
-    future = {each.request.uid: each for each in placements}
+    future = {each.uid: each for each in placements}
     for held in live.checkpoint.placements:
-        after = future.get(held.request.uid)
+        after = future.get(held.uid)
         keeps = after is not None and after.is_dedicated and held.cpus <= after.cpus
-        if held.is_dedicated and held.request.uid in live.cgroups and not keeps:
-            yield Change(
-                pod_target(held.request.name, layout.CPUS),
-                format_list(held.cpus),
-                format_list(after.cpus) if after and desired.pod_scheme else None,
-                Impact.DRAIN,
-                f"the dedicated pod {held.request.name} would lose CPUs {format_list(held.cpus)}",
-            )
+        if held.is_dedicated and held.uid in live.cgroups and not keeps:
+            before = format_list(held.cpus)
+            left = format_list(after.cpus) if after and desired.pod_scheme else None
+            why = f"the dedicated pod {held.name} would lose CPUs {before}"
+            yield Change(pod_target(held.name, layout.CPUS), before, left, Impact.DRAIN, why)
 
 
 def _withdrawals(desired: Desired, live: Live) -> Iterator[Change]:
     """While the agent stays, it advertises what pods hold, whatever the profile says."""
     pods = live.pods or ()
-    held = {name: held_batch(pods)[name] for name in live.batch_resources}
-    held[ISOLATED_RESOURCE] = held_isolated_cpus(pods)
+    held = {name: capacity.held_batch(pods)[name] for name in live.batch_resources}
+    held[ISOLATED_RESOURCE] = capacity.held_isolated_cpus(pods)
     for name, amount in held.items() if desired.intent is None else ():
         if amount:
             why = f"pods hold {amount} of {name}, and kubelet would kill them without it"
@@ -150,7 +126,7 @@ def _overflows(
     after, before = desired.allocation, current.allocation
     if not (after and desired.pod_scheme and (live.cgroups or live.pods)):
         return
-    known = {each.request.uid for each in placements}
+    known = {each.uid for each in placements}
     is_blind = live.pods is None and bool(live.cgroups.keys() - known)
     requested_before = capacity.pool_requests(current, planned_placements(current, snapshot, live))
     for pool, requested in capacity.pool_requests(desired, placements).items():
@@ -162,7 +138,7 @@ def _overflows(
             for why in capacity.oversold(desired, placements, pool):
                 yield layout.CPUS, pool, why
     if (before.mems[SHARED] if before else topology.memory_nodes) - after.mems[SHARED]:
-        dedicated = {each.request.uid for each in placements if each.is_dedicated}
+        dedicated = {each.uid for each in placements if each.is_dedicated}
         others = [pod for pod in live.pods or () if pod.cgroup_uid not in dedicated]
         why = capacity.why_memory_overflows(desired, topology, others)
         if live.pods is None:

@@ -1,7 +1,5 @@
 """Every container's effective CPUs and memory, against where its pod belongs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tuning.features.pods.changes import differences, pod_target
@@ -12,7 +10,7 @@ from tuning.model.kube.placement import Placement
 from tuning.model.ledger import Desired
 from tuning.model.live import CpuState, Live
 from tuning.model.pod_scheme import MONITOR
-from tuning.model.setting import Change, Check, Status, Target, pod_check
+from tuning.model.setting import Change, Check, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
 
 
@@ -20,7 +18,7 @@ def checks(
     desired: Desired, snapshot: Snapshot, live: Live, changes: Mapping[Target, Change]
 ) -> Iterator[Check]:
     placements = planned_placements(desired, snapshot, live)
-    known = {each.request.uid for each in placements}
+    known = {each.uid for each in placements}
     if desired.allocation and live.pods is None and live.cgroups.keys() - known:
         advice = f"The pods could not be read: {live.pods_error}"
         yield Check("pods", Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
@@ -30,33 +28,28 @@ def checks(
         yield from _kubelets_assignments(live.cpu_state, live) if live.cpu_state else ()
         return
     for placement in placements:
-        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        request, cgroup = placement.request, live.cgroups.get(placement.uid)
         if placement.problem:
             wanted = "a valid marking" if request.fault else "CPUs of its own"
-            yield pod_check(
-                pod_target(request.name, "placement"),
-                False,
-                wanted,
-                placement.home,
-                f"{placement.problem}.",
-            )
+            target = pod_target(request.name, "placement")
+            yield drift_check(target, False, wanted, placement.home, f"{placement.problem}.")
         if cgroup and desired.pod_scheme:
             faults = list(differences(placement, cgroup, live))
             for attribute, wanted, found in faults:
-                yield pod_check(pod_target(request.name, attribute), False, wanted, found, advice)
+                yield drift_check(pod_target(request.name, attribute), False, wanted, found, advice)
             if not faults:
                 cpus = format_list(placement.cpus)
-                yield pod_check(pod_target(request.name), True, cpus, cpus, "")
+                yield drift_check(pod_target(request.name), True, cpus, cpus, "")
             if placement.is_dedicated:
                 yield _exclusivity(placement, placements, live, advice)
 
 
 def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice: str) -> Check:
-    names = {each.request.uid: each.request.name for each in placements}
+    names = {each.uid: each.name for each in placements}
     others = [
         names.get(uid, f"pod {uid}")
         for uid, cgroup in live.cgroups.items()
-        if uid != own.request.uid and any(each.cpus & own.cpus for each in cgroup.readings)
+        if uid != own.uid and any(each.cpus & own.cpus for each in cgroup.readings)
     ]
     others += [
         name
@@ -64,28 +57,19 @@ def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice
         if not each.pod_uid and each.cpus & own.cpus
         for name in each.examples
     ]
-    return pod_check(
-        pod_target(own.request.name, "others on its CPUs"),
-        not others,
-        "none",
-        ", ".join(others) or "none",
-        advice,
-    )
+    target = pod_target(own.name, "others on its CPUs")
+    return drift_check(target, not others, "none", ", ".join(others) or "none", advice)
 
 
 def _kubelets_assignments(state: CpuState, live: Live) -> Iterator[Check]:
     """Sandboxes are left out: kubelet does not place them."""
+    advice = "Kubelet assigned it other CPUs, and does not notice. Restart the container."
     for pod in live.pods or () if state.policy == "static" else ():
         cgroup = live.cgroups.get(pod.cgroup_uid)
         for name, container_id in pod.container_ids.items() if cgroup else ():
             wanted = state.entries.get(pod.cgroup_uid, {}).get(name, state.default)
             for scope, reading in cgroup.containers.items() if cgroup else ():
                 if container_id in scope and not MONITOR.fullmatch(scope):
-                    yield pod_check(
-                        pod_target(str(pod), f"container {name}"),
-                        reading.cpus == wanted,
-                        format_list(wanted),
-                        format_list(reading.cpus),
-                        "Kubelet assigned it other CPUs, and does not notice. Restart the "
-                        "container.",
-                    )
+                    target = pod_target(str(pod), f"container {name}")
+                    lists = format_list(wanted), format_list(reading.cpus)
+                    yield drift_check(target, reading.cpus == wanted, *lists, advice)

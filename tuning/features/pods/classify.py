@@ -59,9 +59,8 @@ def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
     for name, amount in pod.resources.items():
         if name in names:
             totals[names[name]] += amount
-    return max(pod.cpu_millis, totals["cpu"] * 1000, totals["millicpu"]), max(
-        pod.memory_bytes, totals["memory"]
-    )
+    millis = max(pod.cpu_millis, totals["cpu"] * 1000, totals["millicpu"])
+    return millis, max(pod.memory_bytes, totals["memory"])
 
 
 def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
@@ -90,11 +89,8 @@ def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
     exclusive = traits.get(NUMA_EXCLUSIVE) == "true"
     bound = exclusive or traits.get(NUMA_BINDING) == "true"
     if bound and pod_class != DEDICATED:
-        bound, exclusive, reason = (
-            False,
-            False,
-            f"{reason}; NUMA binding is for dedicated pods only",
-        )
+        bound = exclusive = False
+        reason = f"{reason}; NUMA binding is for dedicated pods only"
     of_runtime = traits.get(NO_LOAD_BALANCING) if pod_class == DEDICATED else None
     return replace(
         request,
@@ -114,9 +110,8 @@ def _first_match(pod: Pod, qos: Qos) -> tuple[Rule | None, str]:
     if not qos.use_defaults:
         return None, ""
     _refuse_unknown_values(pod)
-    return next(
-        ((rule, _evidence(rule, pod)) for rule in defaults.RULES if _matches(rule, pod)), (None, "")
-    )
+    matches = ((rule, _evidence(rule, pod)) for rule in defaults.RULES if _matches(rule, pod))
+    return next(matches, (None, ""))
 
 
 def _matches(rule: Rule, pod: Pod) -> bool:
@@ -151,9 +146,8 @@ def _refuse_unknown_values(pod: Pod) -> None:
     for (kind, key), values in _known_values().items():
         found = (pod.labels if kind == "label" else pod.annotations).get(key)
         if found is not None and found not in values:
-            raise _RefusedError(
-                f"the {kind} {key} is {found[:63]!r}, not one of {', '.join(values)}"
-            )
+            known = ", ".join(values)
+            raise _RefusedError(f"the {kind} {key} is {found[:63]!r}, not one of {known}")
 
 
 def _traits(pod: Pod, qos: Qos) -> dict[str, str]:
@@ -182,9 +176,8 @@ def _trait_value(trait: Trait, pod: Pod) -> str | None:
     if trait.true_values and value is not None:
         return "true" if value in trait.true_values else "false"
     if trait.name != POOL and value not in (None, "true", "false"):
-        raise _RefusedError(
-            f'{trait.json_key or trait.annotation} is {str(value)[:63]!r}, not "true" or "false"'
-        )
+        name = trait.json_key or trait.annotation
+        raise _RefusedError(f'{name} is {str(value)[:63]!r}, not "true" or "false"')
     return value
 
 

@@ -1,10 +1,8 @@
 """The policies that find a dedicated pod its CPUs and its memory."""
 
-from __future__ import annotations
-
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -33,6 +31,9 @@ class IsolatedSet:
 
     def nodes_of(self, cpus: IdSet) -> list[NumaNode]:
         return [node for node in self.topology.cpu_nodes if node.cpus & cpus]
+
+    def memory_beside(self, cpus: IdSet) -> IdSet:
+        return frozenset(map(self.topology.nearest_memory, self.nodes_of(cpus)))
 
     def binds(self, request: PodRequest) -> bool:
         return request.numa_binding or self.topology_policy in ("restricted", "single-numa-node")
@@ -82,22 +83,19 @@ def _cpu_choices(request: PodRequest, held: IdSet, room: IsolatedSet) -> Iterato
     cores = picking.free_units(room.topology, room.free, whole_cores=True)
     if room.topology_policy != "none" or on_one_node:
         # The fullest node that fits comes first, which keeps whole nodes free for those who ask.
-        for node in home or sorted(
-            room.nodes_of(room.free), key=lambda node: len(node.cpus & room.free)
-        ):
+        fullest = sorted(room.nodes_of(room.free), key=lambda node: len(node.cpus & room.free))
+        for node in home or fullest:
+            within = [core for core in cores if core <= node.cpus]
             with contextlib.suppress(picking.NotEnoughCpusError):
-                yield held | picking.take_compact(
-                    room.topology, [c for c in cores if c <= node.cpus], missing
-                )
+                yield held | picking.take_compact(room.topology, within, missing)
     if not on_one_node:
         with contextlib.suppress(picking.NotEnoughCpusError):
             if room.topology_policy == "none":
                 yield held | picking.take_in_order(cores, missing)
                 return
             cpus = held | picking.take_compact(room.topology, cores, missing)
-            if room.topology_policy != "restricted" or len(room.nodes_of(cpus)) <= _fewest_nodes(
-                request, room
-            ):
+            is_restricted = room.topology_policy == "restricted"
+            if not is_restricted or len(room.nodes_of(cpus)) <= _fewest_nodes(request, room):
                 yield cpus
 
 
@@ -106,9 +104,8 @@ def _whole_nodes(held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
     base = union(node.cpus for node in room.nodes_of(held))
     if not base <= held | room.free:
         return
-    others = sorted(
-        (node.cpus for node in room.topology.cpu_nodes if node.cpus <= room.free - base), key=len
-    )
+    free = (node.cpus for node in room.topology.cpu_nodes if node.cpus <= room.free - base)
+    others = sorted(free, key=len)
     if base:
         yield base
     for count in range(len(others)):
@@ -118,13 +115,10 @@ def _whole_nodes(held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
 
 def _fewest_nodes(request: PodRequest, room: IsolatedSet) -> int:
     """With the isolated set empty."""
-    sizes = sorted(
-        (len(node.cpus & room.isolated) for node in room.topology.cpu_nodes), reverse=True
-    )
-    return next(
-        (count for count in range(1, len(sizes)) if sum(sizes[:count]) >= _needed(request)),
-        len(sizes),
-    )
+    nodes, needed = room.topology.cpu_nodes, _needed(request)
+    sizes = sorted((len(node.cpus & room.isolated) for node in nodes), reverse=True)
+    enough = (count for count in range(1, len(sizes)) if sum(sizes[:count]) >= needed)
+    return next(enough, len(sizes))
 
 
 def _cpu_arithmetic(request: PodRequest, held: IdSet, room: IsolatedSet) -> str:
@@ -135,17 +129,13 @@ def _cpu_arithmetic(request: PodRequest, held: IdSet, room: IsolatedSet) -> str:
         shape = " on one NUMA node"
     elif room.topology_policy == "restricted":
         shape = f" on {counted(_fewest_nodes(request, room), 'NUMA node')}"
-    asks = f"it needs {counted(_needed(request), 'CPU')}{shape}" + (
-        f" and holds {len(held)}" if held else ""
-    )
+    holds = f" and holds {len(held)}" if held else ""
+    asks = f"it needs {counted(_needed(request), 'CPU')}{shape}{holds}"
     if not room.isolated:
         return f"{asks}, and this node's profile isolates none"
-    taken = len(room.isolated) - len(room.free) - len(room.not_yet_left)
-    leaving = (
-        f" − {len(room.not_yet_left)} that another pod has yet to leave"
-        if room.not_yet_left
-        else ""
-    )
+    occupied = len(room.not_yet_left)
+    taken = len(room.isolated) - len(room.free) - occupied
+    leaving = f" − {occupied} that another pod has yet to leave" if occupied else ""
     whole_cores = union(picking.free_units(room.topology, room.free, whole_cores=True))
     by_node = ", ".join(
         f"node {node.id}: {len(node.cpus & whole_cores)} of {len(node.cpus)}"
@@ -168,12 +158,8 @@ class MemoryPolicy:
         fitting = [each for each in bound if _room(each, room) >= request.memory_bytes]
         if not fitting:
             best = max(bound, key=lambda each: _room(each, room))
-            raise NoRoomError(
-                f"it needs {rough_bytes(request.memory_bytes)} of memory beside its CPUs, and NUMA "
-                "node "
-                f"{format_list(best.mems or ())} has "
-                f"{rough_bytes(max(0, int(_room(best, room))))} unclaimed"
-            )
+            left = max(0, int(_room(best, room)))
+            raise NoRoomError(_shortage(request.memory_bytes, "memory", best.mems or (), left))
         return fitting
 
     def commit(self, placement: Placement, room: IsolatedSet) -> None:
@@ -186,9 +172,13 @@ class MemoryPolicy:
 def bind_memory(placement: Placement, room: IsolatedSet) -> Placement:
     if not room.binds(placement.request):
         return placement
-    return replace(
-        placement,
-        mems=frozenset(map(room.topology.nearest_memory, room.nodes_of(placement.cpus))),
+    return replace(placement, mems=room.memory_beside(placement.cpus))
+
+
+def _shortage(wanted: int, resource: str, nodes: Iterable[int], left: int) -> str:
+    return (
+        f"it needs {rough_bytes(wanted)} of {resource} beside its CPUs, and NUMA node "
+        f"{format_list(nodes)} has {rough_bytes(left)} unclaimed"
     )
 
 
@@ -221,7 +211,7 @@ class HugePagePolicy:
 
 
 def _free_pages(name: str, placement: Placement, room: IsolatedSet) -> dict[int, int]:
-    homes = set(map(room.topology.nearest_memory, room.nodes_of(placement.cpus)))
+    homes = room.memory_beside(placement.cpus)
     return {
         node.id: node.hugepages.get(name, 0) - room.taken_pages.get((node.id, name), 0)
         for node in room.topology.nodes
@@ -233,10 +223,7 @@ def _page_shortage(placement: Placement, room: IsolatedSet) -> str:
     for name, wanted in placement.request.huge_pages.items():
         free = _free_pages(name, placement, room)
         if wanted > sum(free.values()):
-            return (
-                f"it needs {rough_bytes(wanted)} of {name} beside its CPUs, and NUMA node "
-                f"{format_list(free)} has {rough_bytes(sum(free.values()))} unclaimed"
-            )
+            return _shortage(wanted, name, free, sum(free.values()))
     return ""
 
 

@@ -1,7 +1,5 @@
 """The effect of the pools on which pods start."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tuning.features.contract import Probe

@@ -1,7 +1,5 @@
 """Pods' isolated partitions, as `plan` and `verify` tell of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,11 +31,9 @@ class _Case(NamedTuple):
 def _cases(
     desired: Desired, snapshot: Snapshot, live: Live, placements: Sequence[Placement]
 ) -> Iterator[_Case]:
-    ours = {
-        each.request.uid: each.request for each in live.checkpoint.placements if each.is_partition
-    }
+    ours = {each.uid: each.request for each in live.checkpoint.placements if each.is_partition}
     for placement in placements:
-        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+        request, cgroup = placement.request, live.cgroups.get(placement.uid)
         if not request.cpu_partition:
             continue
         found = (cgroup.partition if cgroup else None) or MEMBER

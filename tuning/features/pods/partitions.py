@@ -1,7 +1,5 @@
 """Which pods get an isolated partition, and what the cgroups above them must hold for it."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -35,9 +35,9 @@ def current_requests(
     """With the API away, `pods` is None and the old requests stand. A pod that has left the API
     keeps its request for as long as it is among `running`."""
     requests = {
-        each.request.uid: each.request
+        each.uid: each.request
         for each in checkpoint.placements
-        if pods is None or each.request.uid in running
+        if pods is None or each.uid in running
     }
     # The oldest wins, so that a forged mirror cannot speak for a static pod.
     newest_first = sorted(pods or (), key=lambda pod: pod.created, reverse=True)
@@ -74,29 +74,23 @@ def _place_in_turn(
     queue = sorted(requests, key=lambda request: (request.created, request.name, request.uid))
     held = _still_held(queue, earlier, isolated)
     unassigned = isolated - union(held.values())
-    room = IsolatedSet(
-        topology, isolated, intent.qos.topology_policy, unassigned - occupied, unassigned & occupied
-    )
+    free, not_yet_left = unassigned - occupied, unassigned & occupied
+    room = IsolatedSet(topology, isolated, intent.qos.topology_policy, free, not_yet_left)
     placements = {}
     for request in sorted(queue, key=lambda request: request.uid not in held):
         if request.pod_class != DEDICATED:
             placements[request.uid] = _in_pool(request, intent, allocation, topology, request.fault)
             continue
-        start = Placement(
-            request,
-            DEDICATED,
-            held.get(request.uid, EMPTY),
-            memory_of(ISOLATED, intent, allocation),
-        )
+        mems = memory_of(ISOLATED, intent, allocation)
+        start = Placement(request, DEDICATED, held.get(request.uid, EMPTY), mems)
         try:
             placement = _dedicate(start, room)
         except NoRoomError as shortage:
+            problem = str(shortage)
             if not start.cpus:
-                placements[request.uid] = _in_pool(
-                    request, intent, allocation, topology, str(shortage)
-                )
+                placements[request.uid] = _in_pool(request, intent, allocation, topology, problem)
                 continue
-            placement = replace(bind_memory(start, room), problem=str(shortage))
+            placement = replace(bind_memory(start, room), problem=problem)
         for policy in POLICIES:
             policy.commit(placement, room)
         placements[request.uid] = placement
@@ -135,9 +129,8 @@ def _in_pool(
     if suppression and request.pod_class == RECLAIMED:
         allowed, lendable = reclaimed_cpus(suppression, allocation, topology)
     is_default = not lendable and allowed == birth_cpus(request.qos, intent, allocation)
-    return Placement(
-        request, home, allowed, memory_of(SHARED, intent, allocation), is_default, problem, lendable
-    )
+    mems = memory_of(SHARED, intent, allocation)
+    return Placement(request, home, allowed, mems, is_default, problem, lendable)
 
 
 def reclaimed_cpus(

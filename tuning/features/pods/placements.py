@@ -1,7 +1,5 @@
 """Where a live node's pods belong under a wanted state, and that as a table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -34,9 +32,8 @@ def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list
             else replace(each, pod_class=SHARED, pool=None, rule=rule, fault="")
             for each in requests
         ]
-    return place(
-        desired.intent, desired.allocation, snapshot.topology, requests, live.checkpoint.assignments
-    )
+    earlier = live.checkpoint.assignments
+    return place(desired.intent, desired.allocation, snapshot.topology, requests, earlier)
 
 
 def distinct(sets: Iterable[IdSet]) -> str:
@@ -48,7 +45,7 @@ def group_values(
     scheme: PodScheme, cgroups: Mapping[str, PodCgroup], checkpoint: Checkpoint
 ) -> dict[str, str]:
     """The effect of the birth pools: what pods have that were not placed one by one."""
-    placed = {each.request.uid for each in checkpoint.placements if not each.is_default}
+    placed = {each.uid for each in checkpoint.placements if not each.is_default}
     values = {}
     for group in (scheme.pods, scheme.best_effort_pods):
         readings = [
@@ -66,27 +63,15 @@ def group_values(
 
 def pod_rows(desired: Desired, snapshot: Snapshot, live: Live) -> list[Row]:
     """CPUs and memory nodes are the kernel's, and empty for a pod that does not run yet."""
-    rows = []
-    for placement in sorted(
-        planned_placements(desired, snapshot, live), key=lambda each: each.request.name
-    ):
-        request, cgroup = placement.request, live.cgroups.get(placement.request.uid)
+    rows, placements = [], planned_placements(desired, snapshot, live)
+    for placement in sorted(placements, key=lambda each: each.name):
+        request, cgroup = placement.request, live.cgroups.get(placement.uid)
         readings = cgroup.readings if cgroup else []
         cpus = union(each.cpus for each in readings)
-        if desired.kubelet_pins_pods and live.cpu_state:
-            cpus = (
-                union(live.cpu_state.entries.get(request.uid, {}).values())
-                or live.cpu_state.default
-            )
-        mems = union(each.mems for each in readings)
-        values = (
-            request.name,
-            request.pod_class,
-            placement.home,
-            format_list(cpus),
-            format_list(mems),
-            request.rule,
-        )
+        if desired.kubelet_pins_pods and (state := live.cpu_state):
+            cpus = union(state.entries.get(request.uid, {}).values()) or state.default
+        lists = format_list(cpus), format_list(union(each.mems for each in readings))
+        values = (request.name, request.pod_class, placement.home, *lists, request.rule)
         rows.append({**dict(zip(_COLUMNS, values)), "problem": placement.problem})
     return rows
 

@@ -37,10 +37,8 @@ class PodPlacer:
         self._everything = {name: self._cgroups.everything(name) for name in CPUSET_FILES}
         self._births = {}
         for qos in scheme.parents:
-            pool = birth_pool(qos, intent, allocation)
-            self._births[qos] = self._sets(
-                birth_cpus(qos, intent, allocation), memory_of(pool, intent, allocation)
-            )
+            mems = memory_of(birth_pool(qos, intent, allocation), intent, allocation)
+            self._births[qos] = self._sets(birth_cpus(qos, intent, allocation), mems)
         self._checkpoint = store.load_checkpoint(machine)
         self._decided_from: object = None
         self._wanted: dict[str, Wanted] = {}
@@ -61,9 +59,9 @@ class PodPlacer:
         """Where a new cgroup needs attention before the next period."""
         cgroups = ["", *map(cgroup_of, self._scheme.parents.values())]
         cgroups += [
-            self._wanted[each.request.uid].cgroup
+            self._wanted[each.uid].cgroup
             for each in self.placements
-            if each.request.uid in self._wanted
+            if each.uid in self._wanted
             and (each.is_dedicated or not self._reconciler.through_systemd)
         ]
         return [self._cgroups.path(cgroup) for cgroup in cgroups]
@@ -76,11 +74,9 @@ class PodPlacer:
 
     def _want(self, placements: Sequence[Placement]) -> None:
         for each in placements:
-            self._wanted[each.request.uid] = Wanted(
-                cgroup_of(self._scheme.pod(each.request.uid, each.request.qos)),
-                self._sets(each.cpus | (self._loan & each.may_borrow), each.mems),
-                each.is_default,
-            )
+            cgroup = cgroup_of(self._scheme.pod(each.uid, each.request.qos))
+            sets = self._sets(each.cpus | (self._loan & each.may_borrow), each.mems)
+            self._wanted[each.uid] = Wanted(cgroup, sets, each.is_default)
 
     def round(self, pods: Sequence[Pod] | None, pinned: Collection[str] = ()) -> Writes:
         """`pods` is None while the API is away. `pinned` names the sets that kubelet writes."""
@@ -113,13 +109,10 @@ class PodPlacer:
             for uid, each in found.items()
         }
         dedicated = {
-            each.request.uid
-            for each in self.placements
-            if each.is_dedicated and each.request.uid in found
+            each.uid for each in self.placements if each.is_dedicated and each.uid in found
         }
-        writer.enforce(
-            dict(sorted(existing.items(), key=lambda item: item[0] in dedicated)), self._births
-        )
+        dedicated_last = dict(sorted(existing.items(), key=lambda item: item[0] in dedicated))
+        writer.enforce(dedicated_last, self._births)
         self._lift_quotas([found[uid].cgroup for uid in dedicated], writes)
         self._hold_partitions(found, writes)
         return occupied
@@ -134,11 +127,7 @@ class PodPlacer:
         return self._partitions
 
     def _wanted_partitions(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
-        return {
-            found[each.request.uid].cgroup: each.cpus
-            for each in self._asking
-            if each.request.uid in found
-        }
+        return {found[each.uid].cgroup: each.cpus for each in self._asking if each.uid in found}
 
     def _release_partitions(self, found: dict[str, PodPlace], writes: Writes) -> IdSet:
         """Returns the CPUs that stay partitioned."""
@@ -153,7 +142,7 @@ class PodPlacer:
 
     def _hold_partitions(self, found: dict[str, PodPlace], writes: Writes) -> None:
         self.no_partition, self.partition_faults = {}, []
-        running = [each.request for each in self._asking if each.request.uid in found]
+        running = [each.request for each in self._asking if each.uid in found]
         if running and not self._cgroups.has_partitions(cgroup_of(self._scheme.root)):
             why = why_unsupported(self._cgroups.version)
             self.no_partition = {request.uid: why for request in running}
@@ -166,16 +155,13 @@ class PodPlacer:
                     self.partition_faults.append(f"{request.name} has no CPU partition: {why}")
 
     def _unlisted(self, pod: PodPlace, spared: IdSet | None) -> Wanted:
-        if spared:
-            return Wanted(
-                pod.cgroup,
-                {
-                    name: self._cgroups.effective(pod.cgroup, name) or ids
-                    for name, ids in self._everything.items()
-                },
-                False,
-            )
-        return Wanted(pod.cgroup, self._births[pod.qos], True)
+        if not spared:
+            return Wanted(pod.cgroup, self._births[pod.qos], True)
+        sets = {
+            name: self._cgroups.effective(pod.cgroup, name) or ids
+            for name, ids in self._everything.items()
+        }
+        return Wanted(pod.cgroup, sets, False)
 
     def _sets(self, cpus: IdSet, mems: IdSet | None) -> Sets:
         return {
@@ -189,9 +175,8 @@ class PodPlacer:
     def _seemingly_assigned(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
         """What a lost checkpoint held, as the live cgroups show it."""
         cpus = {uid: self._cpus_of(each) for uid, each in found.items()}
-        return {
-            uid: ids for uid, ids in cpus.items() if ids and ids <= self._allocation.cpus[ISOLATED]
-        }
+        isolated = self._allocation.cpus[ISOLATED]
+        return {uid: ids for uid, ids in cpus.items() if ids and ids <= isolated}
 
     def _seemingly_placed(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
         """Only on a node that had a checkpoint does a pod's place on a pool mean anything."""
@@ -208,11 +193,7 @@ class PodPlacer:
         old = self._checkpoint or Checkpoint()
         earlier = old.assignments if self._checkpoint else self._seemingly_assigned(found)
         listed = {pod.cgroup_uid for pod in pods or ()}
-        gone = (
-            []
-            if pods is None
-            else [each.request.uid for each in old.placements if each.request.uid not in listed]
-        )
+        gone = [each.uid for each in old.placements if pods is not None and each.uid not in listed]
         lingering = {
             uid for uid in gone if uid in found and self._cgroups.is_populated(found[uid].cgroup)
         }
@@ -222,23 +203,14 @@ class PodPlacer:
         if (pods, lingering) == self._decided_from and not is_short:
             return EMPTY
         requests = current_requests(self._intent, pods, old, lingering)
-        placements = place(self._intent, self._allocation, self._topology, requests, earlier)
-        kept = {
-            each.request.uid
-            for each in placements
-            if each.is_dedicated
-            and earlier.get(each.request.uid, EMPTY) <= each.cpus
-            and each.request.uid in earlier
-        }
-        occupied = EMPTY
-        if any(
-            each.is_dedicated and each.cpus != earlier.get(each.request.uid) for each in placements
-        ):
+        inputs = self._intent, self._allocation, self._topology, requests, earlier
+        placements, occupied = place(*inputs), EMPTY
+        assigned = {each.uid: each.cpus for each in placements if each.is_dedicated}
+        kept = {uid for uid, cpus in assigned.items() if uid in earlier and earlier[uid] <= cpus}
+        if any(cpus != earlier.get(uid) for uid, cpus in assigned.items()):
             occupied = self._occupied([each for uid, each in found.items() if uid not in kept])
         if occupied:
-            placements = place(
-                self._intent, self._allocation, self._topology, requests, earlier, occupied
-            )
+            placements = place(*inputs, occupied)
         self._record(Checkpoint(placements=tuple(placements)))
         self._wanted = {}
         self._want(placements)

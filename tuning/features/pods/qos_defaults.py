@@ -1,7 +1,5 @@
 """The markings that are understood out of the box: ours, Katalyst's, Koordinator's, CRI-O's."""
 
-from __future__ import annotations
-
 from tuning.model.intent import (
     CPU_PARTITION,
     DEDICATED,

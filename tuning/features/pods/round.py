@@ -95,7 +95,7 @@ class PodsStep(Step):
     def report(self, status: AgentStatus) -> AgentStatus:
         placements, is_kubelets = self.round.placements, self.round.desired.kubelet_pins_pods
         ineligible = {
-            each.request.uid: why
+            each.uid: why
             for each in placements
             if each.request.cpu_partition and (why := why_ineligible(each, is_kubelets))
         }

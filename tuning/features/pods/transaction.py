@@ -1,7 +1,5 @@
 """Before a transaction's first write, which may give a partition's CPUs to a pool."""
 
-from __future__ import annotations
-
 from tuning.features.pods.partition_files import make_way
 from tuning.host.machine import Machine
 from tuning.model.ledger import Desired

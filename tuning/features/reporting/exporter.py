@@ -67,10 +67,7 @@ class Exporter:
                     continue
                 with connection, contextlib.suppress(OSError):
                     connection.settimeout(2)
-                    is_scrape = _request(connection).startswith(
-                        (b"GET /metrics ", b"GET /metrics?")
-                    )
-                    status, body = (
-                        ("200 OK", self._text.encode()) if is_scrape else ("404 Not Found", b"")
-                    )
+                    status, body = "404 Not Found", b""
+                    if _request(connection).startswith((b"GET /metrics ", b"GET /metrics?")):
+                        status, body = "200 OK", self._text.encode()
                     connection.sendall(_HEAD.format(status, len(body)).encode() + body)

@@ -1,7 +1,5 @@
 """The agent's metrics, in Prometheus's text format."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -21,44 +19,22 @@ def metrics(status: AgentStatus) -> str:
 
 
 def _families(status: AgentStatus) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    allocation = status.desired.allocation
+    sets = status.desired.allocation.cpus if status.desired.allocation else {}
     classes = Counter(each.request.pod_class for each in status.placements)
-    names = (each.request.name.partition("/") for each in status.unplaced)
+    names = (each.name.partition("/") for each in status.unplaced)
+    pods = {f'{{class="{name}"}}': classes[name] for name in (SYSTEM, DEDICATED, SHARED, RECLAIMED)}
+    unplaced = {f'{{namespace="{space}",pod="{pod}"}}': 1 for space, _, pod in names}
+    sizes = {f'{{set="{name}"}}': len(cpus) for name, cpus in sets.items()}
     requested = pool_requests(status.desired, status.placements)
-    yield (
-        "pods",
-        "Pods by class.",
-        {f'{{class="{name}"}}': classes[name] for name in (SYSTEM, DEDICATED, SHARED, RECLAIMED)},
-    )
-    yield (
-        "unplaced_pods",
-        "Pods that do not have what they asked for.",
-        {"": len(status.unplaced)},
-    )
-    yield (
-        "pod_unplaced",
-        "1 for each such pod.",
-        {f'{{namespace="{space}",pod="{pod}"}}': 1 for space, _, pod in names},
-    )
-    yield (
-        "set_cpus",
-        "CPUs in each set.",
-        {
-            f'{{set="{name}"}}': len(cpus)
-            for name, cpus in (allocation.cpus if allocation else {}).items()
-        },
-    )
-    yield (
-        "pool_requested_cpus",
-        "CPUs that each pool's pods request.",
-        {f'{{pool="{name}"}}': millis / 1000 for name, millis in requested.items()},
-    )
-    yield (
-        "dedicated_cpus",
-        "Isolated CPUs that are assigned.",
-        {"": sum(len(each.cpus) for each in status.placements if each.is_dedicated)},
-    )
+    pools = {f'{{pool="{name}"}}': millis / 1000 for name, millis in requested.items()}
+    assigned = sum(len(each.cpus) for each in status.placements if each.is_dedicated)
     offers = {f'{{resource="{name}"}}': n for name, n in status.reclaiming.offers.items()}
+    yield "pods", "Pods by class.", pods
+    yield "unplaced_pods", "Pods that do not have what they asked for.", {"": len(status.unplaced)}
+    yield "pod_unplaced", "1 for each such pod.", unplaced
+    yield "set_cpus", "CPUs in each set.", sizes
+    yield "pool_requested_cpus", "CPUs that each pool's pods request.", pools
+    yield "dedicated_cpus", "Isolated CPUs that are assigned.", {"": assigned}
     yield "batch_offered", "Batch capacity on offer, in millicores or bytes.", offers
     yield "lent_cpus", "Shared CPUs that reclaimed pods borrow.", {"": status.reclaiming.lent}
     yield "blkio_refused", "Block I/O entries not in force.", {"": len(status.io_problems)}

@@ -1,7 +1,5 @@
 """The agent's writes to the API: its Node, events and evictions."""
 
-from __future__ import annotations
-
 import json
 import time
 from urllib.parse import quote
@@ -49,13 +47,8 @@ class NodeApi(KubeApi):
 
     def warn(self, event: Event) -> None:
         about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}
-        if event.namespace:
-            about = {
-                "kind": "Pod",
-                "namespace": event.namespace,
-                "name": event.name,
-                "uid": event.uid,
-            }
+        if namespace := event.namespace:
+            about = {"kind": "Pod", "namespace": namespace, "name": event.name, "uid": event.uid}
         body = {
             "metadata": {"generateName": f"{about['name'][:200]}-"},
             "involvedObject": {"apiVersion": "v1", **about},

@@ -73,9 +73,8 @@ def _status_patch(
 
 
 def _conditions(wanted: dict[str, str] | None, status: dict[str, Any], now: str) -> Patch:
-    found: dict[str, str] = next(
-        (each for each in status.get("conditions", []) if each["type"] == CONDITION), {}
-    )
+    ours = (each for each in status.get("conditions", []) if each["type"] == CONDITION)
+    found: dict[str, str] = next(ours, {})
     if wanted is None:
         return {"conditions": [{"type": CONDITION, "$patch": "delete"}]} if found else {}
     if wanted.items() <= found.items():

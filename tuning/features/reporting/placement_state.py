@@ -1,7 +1,5 @@
 """The agent's placement, written down so that it can be tried elsewhere for one more pod."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from tuning.features.pods.classify import classify
@@ -17,10 +15,14 @@ from tuning.model.topology import Topology
 def placement_state(pinning: Pinning) -> PlacementState:
     """Pods in pools, and those that wait for room, take nothing from a newcomer."""
     topology, isolated = pinning.topology, pinning.allocation.cpus[ISOLATED]
-    dedicated = sorted(
-        (each for each in pinning.placements if each.is_dedicated),
-        key=lambda each: (each.request.created, each.request.name, each.request.uid),
-    )
+    dedicated = [each for each in pinning.placements if each.is_dedicated]
+    holdings = []
+    for each in sorted(dedicated, key=lambda each: (each.request.created, each.name, each.uid)):
+        asked = each.request
+        binding = asked.numa_binding, asked.numa_exclusive
+        holdings.append(Assignment(each.cpus, asked.cpu_millis, asked.memory_bytes, *binding))
+    # Distances only say which memory a node without any is bound to.
+    nodes = (replace(node, distances={}) if node.has_memory else node for node in topology.nodes)
     return PlacementState(
         STATE_VERSION,
         Topology(
@@ -28,34 +30,19 @@ def placement_state(pinning: Pinning) -> PlacementState:
             cores=tuple(core for core in topology.cores if core & isolated),
             l3=tuple(cache for cache in topology.l3 if cache & isolated),
             sockets=(),
-            # Distances only say which memory a node without any is bound to.
-            reported_nodes=tuple(
-                replace(node, distances={}) if node.has_memory else node for node in topology.nodes
-            ),
+            reported_nodes=tuple(nodes),
         ),
         pinning.allocation.cpus,
         tuple(sorted(pinning.intent.pools)),
         pinning.intent.qos,
         pinning.intent.reclaim_best_effort,
-        tuple(
-            Assignment(
-                each.cpus,
-                each.request.cpu_millis,
-                each.request.memory_bytes,
-                each.request.numa_binding,
-                each.request.numa_exclusive,
-            )
-            for each in dedicated
-        ),
+        tuple(holdings),
     )
 
 
 def place_newcomer(pod: Pod, state: PlacementState) -> Placement:
-    intent = Intent(
-        pools=dict.fromkeys(state.pools, Size()),
-        reclaim_best_effort=state.reclaim_best_effort,
-        qos=state.qos,
-    )
+    pools = dict.fromkeys(state.pools, Size())
+    intent = Intent(pools=pools, reclaim_best_effort=state.reclaim_best_effort, qos=state.qos)
     holders = [
         PodRequest(
             uid=f"holder {index:05}",

@@ -34,9 +34,7 @@ class EventLimiter:
             key: sent for key, sent in self._sent.items() if now - sent[0] < REPEAT_SECONDS
         }
         room = BURST - sum(now - at < BURST_SECONDS for at, _ in self._sent.values())
-        due = {}
-        for event in reversed(events):
-            due[event.reason, event.uid] = event
+        due = {(event.reason, event.uid): event for event in reversed(events)}
         fresh = [
             event
             for key, event in reversed(due.items())

@@ -1,7 +1,5 @@
 """What the agent tells the cluster about its node."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 from typing import Optional
@@ -36,18 +34,14 @@ def node_report(status: AgentStatus) -> NodeReport:
     intent, allocation = status.desired.intent, status.desired.allocation
     if intent is None:
         return NodeReport()
-    reclaiming = status.reclaiming
+    verdict, reason, message = _verdict(status)
+    reclaiming, isolated = status.reclaiming, len(allocation.cpus[ISOLATED]) if allocation else 0
     return NodeReport(
         profile=re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed",
         profile_hash=codec.digest(replace(intent, name=""))[:12],
-        condition=dict(
-            zip(("type", "status", "reason", "message"), (CONDITION, *_verdict(status)))
-        ),
+        condition={"type": CONDITION, "status": verdict, "reason": reason, "message": message},
         # Kubelet would kill, at its next start, a pod that holds more than is advertised.
-        isolated_cpus=max(
-            len(allocation.cpus[ISOLATED]) if allocation else 0,
-            held_isolated_cpus(status.pods or ()),
-        ),
+        isolated_cpus=max(isolated, held_isolated_cpus(status.pods or ())),
         may_shrink=status.api_is_up,
         status=NodeStatus(
             sets={name: ids for name, ids in allocation.cpus.items() if ids} if allocation else {},
@@ -66,7 +60,7 @@ def _verdict(status: AgentStatus) -> tuple[str, str, str]:
         return "Unknown", "Paused", "The agent writes nothing until `nodetune resume`."
     if status.desired.untuned:
         return "False", "Untuned", status.desired.untuned
-    names = ", ".join(each.request.name for each in status.unplaced)
+    names = ", ".join(each.name for each in status.unplaced)
     troubles = {
         "Drift": status.faults,
         "PodsUnplaced": [f"Not placed as asked: {names}"] if names else [],
@@ -85,29 +79,18 @@ def events(status: AgentStatus) -> list[Event]:
     of_io: dict[str, list[str]] = {}
     for problem in status.io_problems:
         of_io.setdefault(problem.uid, []).append(f"{problem.entry}: {problem.cause}")
+    about_pods = []
+    for each in status.unplaced:
+        reason = "MarkingRefused" if each.request.fault else "PlacementFailed"
+        outcome = "keeps its CPUs" if each.is_dedicated else "runs on the shared pool"
+        about_pods.append((each.uid, reason, f"{each.problem}. It {outcome}."))
+    about_pods += [(uid, IO_REFUSED, "; ".join(texts)[:1000]) for uid, texts in of_io.items()]
+    for uid, why in status.no_partition.items():
+        about_pods.append((uid, "NoCpuPartition", f"It has no CPU partition: {why}."))
     found = [
-        Event(
-            "MarkingRefused" if each.request.fault else "PlacementFailed",
-            f"{each.problem}. It "
-            f"{'keeps its CPUs' if each.is_dedicated else 'runs on the shared pool'}.",
-            pod.namespace,
-            pod.name,
-            pod.uid,
-        )
-        for each in status.unplaced
-        for pod in filter(None, [pods.get(each.request.uid)])
-    ]
-    found += [
-        Event(IO_REFUSED, "; ".join(texts)[:1000], pod.namespace, pod.name, pod.uid)
-        for uid, texts in of_io.items()
-        for pod in filter(None, [pods.get(uid)])
-    ]
-    found += [
-        Event(
-            "NoCpuPartition", f"It has no CPU partition: {why}.", pod.namespace, pod.name, pod.uid
-        )
-        for uid, why in status.no_partition.items()
-        for pod in filter(None, [pods.get(uid)])
+        Event(reason, message, pod.namespace, pod.name, pod.uid)
+        for uid, reason, message in about_pods
+        if (pod := pods.get(uid))
     ]
     about_node = {
         IO_REFUSED: of_io.get("", []),

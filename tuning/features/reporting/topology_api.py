@@ -116,9 +116,8 @@ def _create(api: KubeApi, report: _Object) -> None:
     metadata: _Object = {"name": api.node_name}
     with contextlib.suppress(RefusedError, KeyError):  # so that the report goes when its Node does
         uid = api.request("GET", f"nodes/{quote(api.node_name)}")["metadata"]["uid"]
-        metadata["ownerReferences"] = [
-            {"apiVersion": "v1", "kind": "Node", "name": api.node_name, "uid": uid}
-        ]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": api.node_name, "uid": uid}
+        metadata["ownerReferences"] = [owner]
     api.request("POST", f"{_API}/{PLURAL}", _updated({"metadata": metadata}, report))
 
 
@@ -126,11 +125,6 @@ def _updated(found: _Object, report: _Object) -> _Object:
     """Other people's metadata stays, and the version in it makes a write fail on a race."""
     metadata = found["metadata"]
     kept = {k: v for k, v in (metadata.get("annotations") or {}).items() if k != STATE_ANNOTATION}
-    return {
-        **report,
-        "metadata": {
-            **metadata,
-            "labels": {**(metadata.get("labels") or {}), _LABEL: _OWNER},
-            "annotations": {**kept, **report["metadata"]["annotations"]},
-        },
-    }
+    labels = {**(metadata.get("labels") or {}), _LABEL: _OWNER}
+    annotations = {**kept, **report["metadata"]["annotations"]}
+    return {**report, "metadata": {**metadata, "labels": labels, "annotations": annotations}}

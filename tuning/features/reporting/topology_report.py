@@ -46,19 +46,17 @@ def topology_report(pinning: Pinning) -> dict[str, Any]:
         }
         annotations[zones.STATE_ANNOTATION] = _compact(codec.encode(placement_state(pinning)))
     managed = _managed_memory(pinning.memory_state, {pod.cgroup_uid for pod in pinning.pods})
+
+    def zone(node: NumaNode) -> dict[str, Any]:
+        cpu = _Counters(len(node.cpus), len(node.cpus - reserved), len(node.cpus & free))
+        return _zone(node, cpu, managed.get(node.id) or _plain_memory(node, pinning, config))
+
     return {
         "apiVersion": f"{zones.GROUP}/{zones.VERSION}",
         "kind": zones.KIND,
         "metadata": {"annotations": annotations},
         "attributes": [{"name": name, "value": value} for name, value in attributes.items()],
-        "zones": [
-            _zone(
-                node,
-                _Counters(len(node.cpus), len(node.cpus - reserved), len(node.cpus & free)),
-                managed.get(node.id) or _plain_memory(node, pinning, config),
-            )
-            for node in pinning.topology.nodes
-        ],
+        "zones": [zone(node) for node in pinning.topology.nodes],
     }
 
 

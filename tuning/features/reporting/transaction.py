@@ -1,7 +1,5 @@
 """Taking back what the agent published, once a change has committed."""
 
-from __future__ import annotations
-
 import contextlib
 
 from tuning.features.reporting.node_api import NodeApi

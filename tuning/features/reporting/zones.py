@@ -1,7 +1,5 @@
 """A NodeResourceTopology report: what it is made from, its names, and what it says."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Optional

@@ -1,7 +1,5 @@
 """The drop-ins that keep units' cgroup values, and the agent and the boot unit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tuning.features.contract import Draft
@@ -38,10 +36,9 @@ def agent_settings(intent: Intent, snapshot: Snapshot, program_digest: str) -> l
     ]
     homes = (layout.STATE_DIR, layout.PROGRAM.rpartition("/")[0], intent.metrics_folder)
     writable = ["/etc", "/run", *filter(None, homes)]
-    if not snapshot.kubelet.config_dir.startswith("/etc/") and layout.is_safe_path(
-        snapshot.kubelet.config_dir
-    ):
-        writable.append(snapshot.kubelet.config_dir)
+    config_dir = snapshot.kubelet.config_dir
+    if not config_dir.startswith("/etc/") and layout.is_safe_path(config_dir):
+        writable.append(config_dir)
     for unit, reason, triggers in (
         (layout.BOOT_UNIT, "fits the tuning to the machine at boot", (Trigger.RELOAD,)),
         (layout.AGENT_UNIT, "repairs drift", (Trigger.RELOAD, Trigger.AGENT)),
@@ -58,18 +55,16 @@ def agent_settings(intent: Intent, snapshot: Snapshot, program_digest: str) -> l
         )
         path = f"{layout.UNIT_DIR}/{unit}"
         settings.append(Setting(Target(Kind.FILE, path), text, reason, triggers))
-        settings.append(
-            Setting(Target(Kind.LINK, layout.wants_link(unit)), path, "starts it at boot")
-        )
+        link = Target(Kind.LINK, layout.wants_link(unit))
+        settings.append(Setting(link, path, "starts it at boot"))
     return [*settings, Setting(AGENT, "active", "repairs drift")]
 
 
 def _is_kept_by_systemd(setting: Setting, snapshot: Snapshot) -> bool:
     """On v1, systemd does not manage cpusets, but a weight gives a unit its blkio cgroup."""
     is_weight = layout.weight_parts(setting.target) is not None
-    return layout.is_unit(setting.target.name) and (
-        is_weight or snapshot.system.cgroup_version == 2
-    )
+    is_v2 = snapshot.system.cgroup_version == 2
+    return layout.is_unit(setting.target.name) and (is_weight or is_v2)
 
 
 def drop_in_settings(properties: Sequence[Setting], snapshot: Snapshot) -> list[Setting]:
@@ -78,18 +73,15 @@ def drop_in_settings(properties: Sequence[Setting], snapshot: Snapshot) -> list[
     settings = []
     for unit in dict.fromkeys(setting.target.name for setting in properties):
         lists, weights = [], []
-        for setting in properties:
-            weight = layout.weight_parts(setting.target)
-            if setting.target.name == unit and weight:
+        for setting in (each for each in properties if each.target.name == unit):
+            if weight := layout.weight_parts(setting.target):
                 weights.append((weight[1], layout.systemd_weight(weight[0], int(setting.value))))
-            elif setting.target.name == unit:
+            else:
                 lists.append((setting.target.attribute, setting.value))
         section = unit.rpartition(".")[2].capitalize()
         text = render("cgroup.conf", section=section, lists=lists, weights=weights)
-        reason = f"keeps the settings of {unit}"
-        settings.append(
-            Setting(Target(Kind.FILE, layout.drop_in(unit)), text, reason, (Trigger.RELOAD,))
-        )
+        target, reason = Target(Kind.FILE, layout.drop_in(unit)), f"keeps the settings of {unit}"
+        settings.append(Setting(target, text, reason, (Trigger.RELOAD,)))
     return settings
 
 
@@ -100,19 +92,15 @@ def require_cgroup_support(properties: Sequence[Setting], snapshot: Snapshot) ->
     if has_cpusets and "cpuset" not in snapshot.system.controllers:
         raise controller_is_off("cpuset")
     if not configured(snapshot.kubelet, {})["cgroupsPerQOS"]:
-        raise refusal(
-            "", "kubelet makes no pod cgroups", "Set cgroupsPerQOS: true in its configuration."
-        )
+        fix = "Set cgroupsPerQOS: true in its configuration."
+        raise refusal("", "kubelet makes no pod cgroups", fix)
 
 
 def cgroup_conflicts(properties: Sequence[Setting], snapshot: Snapshot) -> Iterator[Problem]:
     def systemd_names(settings: Sequence[Setting]) -> set[tuple[str, str]]:
         return {
-            (
-                each.target.name,
-                layout.WEIGHT if layout.weight_parts(each.target) else each.target.attribute,
-            )
-            for each in settings
+            (target.name, layout.WEIGHT if layout.weight_parts(target) else target.attribute)
+            for target in (each.target for each in settings)
         }
 
     wanted, held = systemd_names(properties), systemd_names(snapshot.ledger.current.settings)

@@ -42,6 +42,14 @@ class Placement:
     may_borrow: IdSet = EMPTY  # beyond `cpus`, while they are idle
 
     @property
+    def uid(self) -> str:
+        return self.request.uid
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
     def is_dedicated(self) -> bool:
         return self.home == DEDICATED
 

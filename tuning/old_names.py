@@ -9,8 +9,10 @@ MODULES = {
     ("agent", "features.colocation"): "offers=reclaimer reclaimer",
     ("agent", "features.cpu"): "reserving=round",
     ("agent", "features.reporting"): "exporter publisher",
+    ("cli", "cli"): "github=output",
     ("cli", "cli.commands"): (
-        "authoring bundle changing fit importing manifests planning reading status"
+        "authoring baseline=planning bundle changing fit importing manifests=bundle "
+        "own_wheel=authoring planning reading status"
     ),
     ("fleet", "fleet"): "move=transition",
     ("fleet", "fleet.cluster"): (
@@ -97,6 +99,8 @@ MODULES = {
 
 # Names that did not stay with their module, by their old and new module.
 NAMES = {
+    ("cli.github", "cli.output"): "is_running=is_on_github",
+    ("cli.own_wheel", "cli.commands.authoring"): "NAME=WHEEL_NAME",
     ("fleet.ansible.tree", "profile.yaml_reader"): "error_at",
     ("fleet.cluster_api", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.cluster_status", "fleet.cluster.client"): "PAGE_SIZE",

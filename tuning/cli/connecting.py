@@ -28,11 +28,8 @@ def only_named(
     kept = [host for host in hosts if host.name in names]
     missing = sorted(set(names).difference(host.name for host in kept))
     if not kept or (missing and not (target.limit or target.is_one_machine)):
-        raise refusal(
-            "",
-            f"{where} has {missing[0]}, and the target does not",
-            "Give the target that it was made with, or choose among its hosts with --limit.",
-        )
+        fix = "Give the target that it was made with, or choose among its hosts with --limit."
+        raise refusal("", f"{where} has {missing[0]}, and the target does not", fix)
     if len(kept) < len(hosts):
         output.tell([f"Leaving alone {counted(len(hosts) - len(kept), 'host')} not in {where}."])
     return kept
@@ -87,8 +84,7 @@ def examined(
     """
     hosts, _ = target.hosts(output)
     if target.is_recorded:
-        jobs = examined_offline(target, hosts, goal)
-        yield jobs, lambda _: target.require_live("apply")
+        yield examined_offline(target, hosts, goal), lambda _: target.require_live("apply")
         return
     jobs = jobs_for(hosts, goal, allow_drain)
     with contextlib.closing(_open_session(hosts, jobs)) as session:

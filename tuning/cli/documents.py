@@ -1,7 +1,5 @@
 """The JSON that commands print, and their exit codes. Both are a contract."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +8,7 @@ from tuning.features.pods.capacity import pool_loads
 from tuning.fleet.job import Job
 from tuning.model.idset import IdSet, format_list
 from tuning.model.noise import Source
+from tuning.model.setting import Change, Check
 from tuning.model.wire import Result
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS, INTERRUPTED = 0, 1, 2, 3, 130
@@ -49,30 +48,24 @@ def topology_entry(job: Job) -> dict[str, Any]:
     }
 
 
-def _changes(job: Job) -> list[dict[str, Any]]:
-    return [
-        {
-            "target": str(each.target),
-            "before": each.before,
-            "after": each.after,
-            "impact": each.impact.value,
-            "reason": each.reason,
-        }
-        for each in job.found.changes
-    ]
+def _change(change: Change) -> dict[str, Any]:
+    return {
+        "target": str(change.target),
+        "before": change.before,
+        "after": change.after,
+        "impact": change.impact.value,
+        "reason": change.reason,
+    }
 
 
-def _checks(job: Job) -> list[dict[str, Any]]:
-    return [
-        {
-            "target": each.target,
-            "status": each.status.value,
-            "wanted": each.wanted,
-            "found": each.found,
-            "advice": each.advice,
-        }
-        for each in job.found.checks
-    ]
+def _check(check: Check) -> dict[str, Any]:
+    return {
+        "target": check.target,
+        "status": check.status.value,
+        "wanted": check.wanted,
+        "found": check.found,
+        "advice": check.advice,
+    }
 
 
 def lists(sets: Mapping[str, IdSet]) -> dict[str, str]:
@@ -97,14 +90,14 @@ def plan_entry(job: Job) -> dict[str, Any]:
             }
             for load in loads
         },
-        "changes": _changes(job),
+        "changes": [_change(each) for each in job.found.changes],
     }
 
 
 def verify_entry(job: Job) -> dict[str, Any]:
     return {
         **host_entry(job),
-        "checks": _checks(job),
+        "checks": [_check(each) for each in job.found.checks],
         "warnings": job.found.warnings,
         "pods": job.pods,
         "noise": _noise(job.found.noise) if job.found.noise else None,
@@ -159,6 +152,6 @@ def apply_entry(job: Job) -> dict[str, Any]:
         "drained": job.state.drained,
         "rebooted": job.state.rebooted,
         "warnings": job.found.warnings,
-        "changes": _changes(job),
-        "checks": _checks(job),
+        "changes": [_change(each) for each in job.found.changes],
+        "checks": [_check(each) for each in job.found.checks],
     }

@@ -1,7 +1,5 @@
 """A job for each host, and its plan from a snapshot."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tuning.cli.targets import Target
@@ -32,26 +30,17 @@ def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
 
 
 def jobs_for(hosts: list[Host], goal: Goal, allow_drain: bool) -> list[Job]:
-    profiles = {}
+    profiles: dict[Path | None, Profile] = {}
     if goal in (Goal.APPLY, Goal.VERIFY):
-        profiles = load_profiles(hosts)
+        profiles.update(load_profiles(hosts).items())
         for host in hosts:
             if host.profile is None:
-                fix = (
-                    "Give its group a `profile` (for Ansible, `nodetune_profile`), or leave it "
-                    "out with --limit."
-                    if host.source
-                    else "Add -p PROFILE."
-                )
+                key = "a `profile` (for Ansible, `nodetune_profile`)"
+                in_inventory = f"Give its group {key}, or leave it out with --limit."
+                fix = in_inventory if host.source else "Add -p PROFILE."
                 raise error_at(host.source, f"{host.name} has no profile", fix)
     return [
-        Job(
-            host.name,
-            goal,
-            profiles.get(host.profile) if host.profile else None,
-            allow_drain,
-            host.sudo is not False,
-        )
+        Job(host.name, goal, profiles.get(host.profile), allow_drain, host.sudo is not False)
         for host in hosts
     ]
 

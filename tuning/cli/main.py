@@ -1,40 +1,30 @@
 """The `nodetune` command."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 import click
 
 import tuning
 from tuning.model.errors import HostError, InputError
 
-# Each is MODULE.FUNCTION in `commands`.
-_COMMANDS = {
-    "init": "authoring.init",
-    "validate": "authoring.validate",
-    "schema": "authoring.schema",
-    "topology": "reading.topology",
-    "snapshot": "reading.snapshot",
-    "plan": "planning.plan",
-    "render": "reading.render",
-    "verify": "reading.verify",
-    "bundle": "bundle.bundle",
-    "apply": "changing.apply",
-    "deploy": "changing.apply",
-    "rollback": "changing.rollback",
-    "remove": "changing.remove",
-    "pause": "changing.pause",
-    "resume": "changing.resume",
-    "status": "status.status",
-    "fit": "fit.fit",
-    "manifests": "manifests.manifests",
-    "import": "importing.import_",
+# The commands of each module in `commands`.
+_MODULES = {
+    "authoring": ("init", "validate", "schema"),
+    "reading": ("topology", "snapshot", "render", "verify"),
+    "planning": ("plan",),
+    "changing": ("apply", "deploy", "rollback", "remove", "pause", "resume"),
+    "bundle": ("bundle", "manifests"),
+    "status": ("status",),
+    "fit": ("fit",),
+    "importing": ("import",),
 }
+_COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
+_FUNCTIONS = {"deploy": "apply", "import": "import_"}  # where it is not the command's name
 _REPORTED = (InputError, HostError, click.ClickException, click.Abort, KeyboardInterrupt, OSError)
 _ABOUT_NODES = ("status", "fit")  # their documents list nodes, not hosts
 
@@ -48,9 +38,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For an unknown name, load them all, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
-            module, _, function = _COMMANDS[name].partition(".")
-            command = getattr(importlib.import_module(f"tuning.cli.commands.{module}"), function)
-            self.add_command(command, name)
+            module = importlib.import_module(f"tuning.cli.commands.{_COMMANDS[name]}")
+            self.add_command(getattr(module, _FUNCTIONS.get(name, name)), name)
         return super().get_command(ctx, cmd_name)
 
 
@@ -84,18 +73,14 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
         error.show(text)
         message = text.getvalue().rstrip()
     elif isinstance(error, (click.Abort, KeyboardInterrupt)):
-        comfort = (
-            "" if about_nodes else " A node that was changing finishes, or goes back, by itself."
-        )
-        message, code = f"Interrupted.{comfort}", INTERRUPTED
+        comfort = " A node that was changing finishes, or goes back, by itself."
+        message, code = f"Interrupted.{'' if about_nodes else comfort}", INTERRUPTED
     elif isinstance(error, BrokenPipeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     elif isinstance(error, OSError):
         message = f"{error.filename}: {error.strerror}\n  Check the path and its permissions."
-    wants_json = "--format=json" in arguments or ("--format", "json") in zip(
-        arguments, arguments[1:]
-    )
+    wants_json = "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
     output = Output("json" if wants_json else "text")
     output.tell([message])
     output.document(error=message, **{"nodes" if about_nodes else "hosts": []})

@@ -1,9 +1,9 @@
 """Where words go: results to standard output, progress and errors to standard error."""
 
-from __future__ import annotations
-
 import contextlib
 import json
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,9 +11,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tuning.cli import github
 from tuning.fleet.views.columns import printable
 from tuning.model.quantity import counted
+
+_LOCATED = re.compile(r"([^\n]+?)(?::([0-9]+))?: (.+)", re.DOTALL)
 
 
 class Output:
@@ -32,10 +33,8 @@ class Output:
         """Under GitHub Actions, a problem in a file is also an annotation."""
         told = list(lines)
         _print(self._err, told)
-        if github.is_running():
-            _print(
-                self._err, [each for line in told for each in github.problem_commands(str(line))]
-            )
+        if is_on_github():
+            _print(self._err, [each for line in told for each in problem_commands(str(line))])
 
     def verbatim(self, text: str) -> None:
         sys.stdout.write(text)
@@ -68,12 +67,8 @@ class Output:
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
         count = "{task.completed:.0f}/{task.total}" if total > 1 else ""
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            TextColumn(count),
-            TimeElapsedColumn(),
-        )
+        description = TextColumn("{task.description}", markup=False)
+        columns = SpinnerColumn(), description, TextColumn(count), TimeElapsedColumn()
         with Progress(*columns, console=self._err, transient=True) as progress:
             task = progress.add_task(label, total=total)
             yield lambda: progress.advance(task)
@@ -88,3 +83,27 @@ def _print(console: Console, lines: Iterable[Text | str]) -> None:
     elif texts:
         console.file.write("".join(f"{text.plain.rstrip()}\n" for text in texts))
         console.file.flush()
+
+
+def is_on_github() -> bool:
+    """There, errors are also workflow commands, which put each beside its line."""
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _command(message: str) -> str | None:
+    """None unless the message starts as a Problem does, with a file that exists."""
+    match = _LOCATED.fullmatch(message)
+    if not (match and os.path.isfile(match[1])):
+        return None
+    path = os.path.relpath(match[1], os.environ.get("GITHUB_WORKSPACE") or ".")
+    file = _escaped(path).replace(":", "%3A").replace(",", "%2C")
+    return f"::error file={file},line={match[2] or 1},title=nodetune::{_escaped(match[3])}"
+
+
+def problem_commands(text: str) -> list[str]:
+    """One for each problem: its headline, and the indented lines below that."""
+    return list(filter(None, map(_command, re.split(r"\n(?=\S)", text))))
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

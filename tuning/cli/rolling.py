@@ -1,7 +1,5 @@
 """From planned jobs to an exit code: show, confirm, roll out, report."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Sequence
@@ -93,9 +91,8 @@ class Rolling:
         self, goal: Goal, jobs: list[Job], nodes: dict[str, NodeHandle], undo_on_failure: bool
     ) -> tuple[str | None, str | None]:
         """The run's id, if it touched a host, and why it stopped, if it did."""
-        plans = {
-            (job.name, self._session.address(job)): job.transition for job in jobs if job.found.plan
-        }
+        planned = [job for job in jobs if job.found.plan]
+        plans = {(job.name, self._session.address(job)): job.transition for job in planned}
         run = runs.resumed_or_new(goal, plans)
         rules = self._choices.rules
         rollout = Rollout(jobs, nodes, self._session, rules, run, self._tell, self._missing)
@@ -121,13 +118,10 @@ class Rolling:
             self._report(jobs, f"Stopped, because {stopped}. The same command resumes.")
         else:
             self._report(jobs)
-        is_in_force = any(
-            job.name in changed and job.state.result is not Result.ROLLED_BACK for job in jobs
-        )
-        if rollout.updates and goal is Goal.APPLY and is_in_force:
-            self._output.show(
-                [f"To undo the run, with the same target: nodetune rollback --run {run.id}"]
-            )
+        results = {job.state.result for job in jobs if job.name in changed}
+        if rollout.updates and goal is Goal.APPLY and results - {Result.ROLLED_BACK}:
+            command = f"nodetune rollback --run {run.id}"
+            self._output.show([f"To undo the run, with the same target: {command}"])
         return run.id if rollout.updates and run.hosts else None, stopped
 
     def _go(self, rollout: Rollout, run: runs.Run, verb: str, is_whole: bool) -> None:

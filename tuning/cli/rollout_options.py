@@ -1,25 +1,16 @@
 """The options that `apply`, `rollback` and `remove` share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import click
 
-from tuning.cli.options import Command, Option, diff_option, verbose_option, with_options
+from tuning.cli.options import Command, Option, diff_option, taken, verbose_option, with_options
+from tuning.fleet import rules
 from tuning.fleet.cluster.evictions import EMPTY_DIR, UNMANAGED
-from tuning.fleet.rules import (
-    DRAIN,
-    REBOOT,
-    Rules,
-    format_time,
-    parse_share,
-    parse_time,
-    parse_words,
-)
+from tuning.fleet.rules import DRAIN, REBOOT, Rules
 from tuning.model.errors import refusal
 
 
@@ -50,24 +41,23 @@ def _ruled(name: str, shown: Callable[[Any], str]) -> dict[str, Any]:
 
 
 def _count(name: str, least: int, text: str) -> Option:
-    return click.option(
-        name, type=click.IntRange(least), metavar="N", help=text, **_ruled(name, str)
-    )
+    kind = click.IntRange(least)
+    return click.option(name, type=kind, metavar="N", help=text, **_ruled(name, str))
 
 
 def _share(name: str, least: int, text: str) -> Option:
-    parse = functools.partial(parse_share, least=least)
+    parse = functools.partial(rules.parse_share, least=least)
     return _parsed(name, parse, metavar="N|N%", help=text, **_ruled(name, str))
 
 
 def _time(name: str, text: str, may_be_zero: bool = False) -> Option:
-    parse = functools.partial(parse_time, may_be_zero=may_be_zero)
-    return _parsed(name, parse, metavar="TIME", help=text, **_ruled(name, format_time))
+    parse = functools.partial(rules.parse_time, may_be_zero=may_be_zero)
+    return _parsed(name, parse, metavar="TIME", help=text, **_ruled(name, rules.format_time))
 
 
 def _words(name: str, known: tuple[str, ...], text: str) -> Option:
     def parse(given: tuple[str, ...]) -> frozenset[str]:
-        return parse_words(",".join(given), known)
+        return rules.parse_words(",".join(given), known)
 
     return _parsed(name, parse, multiple=True, metavar=",".join(known), help=text)
 
@@ -106,12 +96,7 @@ def rollout_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**options: Any) -> int:
-        def taken(kind: Any) -> dict[str, Any]:
-            return {
-                each.name: options.pop(each.name) for each in fields(kind) if each.name in options
-            }
-
-        choices = Choices(Rules(**taken(Rules)), **taken(Choices))
+        choices = Choices(Rules(**taken(Rules, options)), **taken(Choices, options))
         if choices.no_cluster and (choices.kubeconfig or choices.context):
             raise refusal("--no-cluster", "a cluster is named too", "Leave one of them out.")
         if "" in (choices.kubeconfig, choices.context):  # as from a variable that is not set

@@ -1,19 +1,17 @@
 """TARGET: the options that choose hosts."""
 
-from __future__ import annotations
-
 import functools
 import getpass
 import socket
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tuning.cli.options import PATH, Command, with_options
+from tuning.cli.options import Command, flag, path_option, taken, with_options
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
 from tuning.fleet.inventory.hosts import Host, parse_host, select
@@ -24,22 +22,17 @@ from tuning.profile.yaml_reader import error_at
 
 DEFAULT_INVENTORY = Path("inventory/hosts.yaml")
 _OPTIONS = (
-    click.option(
-        "-i",
-        "--inventory",
-        type=PATH,
-        help=f"An inventory, ours or Ansible's. [default: {DEFAULT_INVENTORY}]",
+    path_option(
+        "-i", "--inventory", help=f"An inventory, ours or Ansible's. [default: {DEFAULT_INVENTORY}]"
     ),
     click.option("--limit", multiple=True, metavar="PATTERN", help="Only these hosts or groups."),
-    click.option("--offline", is_flag=True, help="Use the snapshots beside the inventory."),
-    click.option(
-        "-p", "--profile", type=PATH, help="A profile, for one machine or Ansible's inventory."
-    ),
+    flag("--offline", help="Use the snapshots beside the inventory."),
+    path_option("-p", "--profile", help="A profile, for one machine or Ansible's inventory."),
     click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="One machine, over SSH."),
-    click.option("--key", type=PATH, help="The private key for --host."),
-    click.option("--local", is_flag=True, help="The machine that this runs on."),
-    click.option("--machine", type=PATH, help="A snapshot, or a folder that holds sys/ and proc/."),
-    click.option("-K", "--ask-sudo-password", is_flag=True, help="Ask once, for all hosts."),
+    path_option("--key", help="The private key for --host."),
+    flag("--local", help="The machine that this runs on."),
+    path_option("--machine", help="A snapshot, or a folder that holds sys/ and proc/."),
+    flag("-K", "--ask-sudo-password", help="Ask once, for all hosts."),
 )
 
 
@@ -78,19 +71,13 @@ class Target:
     def check(self) -> None:
         given = [self.host is not None, self.local, self.machine is not None]
         if sum(given) + bool(self.inventory or self.limit or self.offline) > 1:
-            raise refusal(
-                "",
-                "more than one target is given",
-                "Use one of -i, --host, --local and --machine. --limit and --offline go with -i.",
-            )
+            fix = "Use one of -i, --host, --local and --machine. --limit and --offline go with -i."
+            raise refusal("", "more than one target is given", fix)
         if self.profile and not (
             self.is_one_machine or (self.inventory and ansible_tree(self.inventory_path))
         ):
-            raise refusal(
-                "-p",
-                "a profile needs a machine",
-                "Add --host, --local or --machine. An inventory names its own profiles.",
-            )
+            fix = "Add --host, --local or --machine. An inventory names its own profiles."
+            raise refusal("-p", "a profile needs a machine", fix)
         if self.key and self.host is None:
             raise refusal("--key", "a key needs --host", "In an inventory, set `key`.")
         if self.ask_sudo_password and self.local:
@@ -98,19 +85,15 @@ class Target:
 
     def require_live(self, command: str) -> None:
         if self.is_recorded:
-            raise refusal(
-                "",
-                f"`{command}` needs the real machine",
-                "Leave out --offline and --machine, or use `plan`.",
-            )
+            fix = "Leave out --offline and --machine, or use `plan`."
+            raise refusal("", f"`{command}` needs the real machine", fix)
 
     def hosts(self, output: Output, may_use_records: bool = False) -> tuple[list[Host], list[Host]]:
         """Those that --limit chooses, and all. Records can stand in for a cluster that is down."""
-        everyone = (
-            [_one_machine(self)]
-            if self.is_one_machine
-            else _inventory(self, output, may_use_records)
-        )
+        if self.is_one_machine:
+            everyone = [_one_machine(self)]
+        else:
+            everyone = _inventory(self, output, may_use_records)
         chosen = select(everyone, self.limit)
         if self.ask_sudo_password and not self.is_recorded:
             password = _asked_password()
@@ -123,9 +106,7 @@ def target_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**options: Any) -> int:
-        target = Target(
-            **{each.name: options.pop(each.name) for each in fields(Target) if each.init}
-        )
+        target = Target(**taken(Target, options))
         target.check()
         return command(target=target, **options)
 
@@ -141,18 +122,14 @@ def _one_machine(target: Target) -> Host:
     try:
         return replace(parse_host(target.host), profile=target.profile, key=target.key)
     except ValueError as error:
-        raise refusal(
-            "--host", str(error), "Write it as ops@worker-1:22, with IPv6 in brackets."
-        ) from None
+        fix = "Write it as ops@worker-1:22, with IPv6 in brackets."
+        raise refusal("--host", str(error), fix) from None
 
 
 def _inventory(target: Target, output: Output, may_use_records: bool) -> list[Host]:
     if target.inventory is None and not DEFAULT_INVENTORY.exists():
-        raise refusal(
-            "",
-            f"no target is given, and there is no {DEFAULT_INVENTORY}",
-            "Use -i, --host, --local or --machine, or start with `nodetune init`.",
-        )
+        fix = "Use -i, --host, --local or --machine, or start with `nodetune init`."
+        raise refusal("", f"no target is given, and there is no {DEFAULT_INVENTORY}", fix)
 
     def warn(warning: str) -> None:
         output.tell([f"! {warning}"])

@@ -7,24 +7,18 @@ from pydantic.alias_generators import to_camel
 
 from tuning.model.blkio import BFQ, LEAST, READ_BPS, READ_IOPS, Latency, PodIoRules
 from tuning.model.intent import BlockIo
-from tuning.profile.qos_models import NamespaceOrAll, one_or_many
+from tuning.profile import values
+from tuning.profile.qos_models import NamespacesOrAll
 from tuning.profile.section import Section
-from tuning.profile.values import (
-    AbsolutePath,
-    AnyCase,
-    Micros,
-    io_limit,
-    matching,
-    percentage,
-    whole_number,
-)
+from tuning.profile.values import AbsolutePath, AnyCase, Micros
 
-Weight = Annotated[int, whole_number(1, 10000)]
-Bps = Annotated[int, io_limit(READ_BPS)]
-Iops = Annotated[int, io_limit(READ_IOPS)]
-ModelBps = Annotated[int, io_limit(READ_BPS, LEAST)]
-ModelIops = Annotated[int, io_limit(READ_IOPS, LEAST)]
-Percentile = Annotated[float, percentage(1, 100)]
+Weight = Annotated[int, values.whole_number(1, 10000)]
+Bps = Annotated[int, values.io_limit(READ_BPS)]
+Iops = Annotated[int, values.io_limit(READ_IOPS)]
+ModelBps = Annotated[int, values.io_limit(READ_BPS, LEAST)]
+ModelIops = Annotated[int, values.io_limit(READ_IOPS, LEAST)]
+Percentile = Annotated[float, values.percentage(1, 100)]
+VolumeGroup = Annotated[str, values.matching(r"[\w+.][\w+.-]*", "a volume group's name")]
 
 
 class WeightsSection(Section):
@@ -115,9 +109,7 @@ class BlkioSection(Section):
     """A folder on it."""
     device: Optional[AbsolutePath] = None
     """A disk, a partition, a logical volume, an array, or a link under /dev/disk."""
-    volume_group: Optional[Annotated[str, matching(r"[\w+.][\w+.-]*", "a volume group's name")]] = (
-        None
-    )
+    volume_group: Optional[VolumeGroup] = None
     """An LVM volume group."""
     control: Optional[Annotated[Literal["auto", "iocost", "bfq"], AnyCase()]] = None
     """The mechanism that makes weights count; needed where neither is on yet. `auto` keeps one that
@@ -156,7 +148,7 @@ class BlkioSection(Section):
 class PodIoSection(Section):
     """What pods may ask for in their annotations. No pod can pass its class's weight or limits."""
 
-    namespaces: Annotated[list[NamespaceOrAll], one_or_many] = Field(default_factory=lambda: ["*"])
+    namespaces: NamespacesOrAll = Field(default_factory=lambda: ["*"])
     """Those whose pods may ask; by default `"*"`, which is all."""
     least_bps: Optional[Bps] = None
     """The lowest limit in bytes, since a very slow writer can stall a shared filesystem's journal.
@@ -165,9 +157,6 @@ class PodIoSection(Section):
     """The lowest limit in operations; by default 10."""
 
     def to_intent(self) -> PodIoRules:
-        usual = PodIoRules()
-        return PodIoRules(
-            tuple(self.namespaces),
-            usual.least_bps if self.least_bps is None else self.least_bps,
-            usual.least_iops if self.least_iops is None else self.least_iops,
-        )
+        least_bps = PodIoRules.least_bps if self.least_bps is None else self.least_bps
+        least_iops = PodIoRules.least_iops if self.least_iops is None else self.least_iops
+        return PodIoRules(tuple(self.namespaces), least_bps, least_iops)

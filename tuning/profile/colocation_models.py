@@ -25,13 +25,9 @@ def _percent(default: float) -> Any:
 
 
 def _part() -> Any:
-    return Field(
-        None,
-        json_schema_extra={
-            "type": ["object", "boolean", "string"],
-            "pattern": "^(true|yes|on|false|no|off)$",
-        },
-    )
+    words = "^(true|yes|on|false|no|off)$"
+    schema: dict[str, Any] = {"type": ["object", "boolean", "string"], "pattern": words}
+    return Field(None, json_schema_extra=schema)
 
 
 class BatchSection(Section):
@@ -96,10 +92,8 @@ class EvictionSection(Section):
     def _lower(cls, until: float, info: ValidationInfo) -> float:
         start = info.data.get("memory_threshold")  # absent if it was refused
         if start is not None and until >= start:
-            raise ValueError(
-                f"{until:g}% is not below memoryThreshold, {start:g}%\n"
-                f"Lower it, or leave it out for {_until(start):g}%."
-            )
+            fix = f"Lower it, or leave it out for {_until(start):g}%."
+            raise ValueError(f"{until:g}% is not below memoryThreshold, {start:g}%\n{fix}")
         return until
 
     def to_intent(self) -> Eviction:

@@ -1,7 +1,5 @@
 """Checks of the documents that no pydantic model owns: snapshots and kubelet's drop-in."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any
@@ -11,63 +9,60 @@ import yaml
 
 from tuning.host.kubelet.documents import checked_fields
 from tuning.model import codec, layout
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.model.errors import refusal
 from tuning.model.formats import NewerFormatError
 from tuning.model.idset import HIGHEST_ID, union
 from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND
 from tuning.model.ledger import Desired
 from tuning.model.snapshot import Snapshot
 from tuning.profile.yaml_file import read_text
+from tuning.profile.yaml_reader import error_at
 
 MAX_SNAPSHOT_BYTES = 16 << 20
 
 _TEXT_MAP = {"type": ["object", "null"], "additionalProperties": {"type": "string"}}
-_DROP_IN = jsonschema.Draft202012Validator(
-    {
-        "type": "object",
-        "required": ["apiVersion", "kind"],
-        "additionalProperties": False,
-        "properties": {
-            "apiVersion": {"const": API_VERSION},
-            "kind": {"const": KIND},
-            "reservedSystemCPUs": {"type": "string", "pattern": "^[0-9,-]+$"},
-            "systemReserved": _TEXT_MAP,
-            "kubeReserved": _TEXT_MAP,
-            "evictionHard": _TEXT_MAP,
-            "systemReservedCgroup": {"const": ""},
-            "kubeReservedCgroup": {"const": ""},
-            "enforceNodeAllocatable": {"type": "array", "items": {"enum": ["pods", "none"]}},
-            "cpuManagerPolicy": {"enum": ["none", "static"]},
-            "cpuManagerPolicyOptions": _TEXT_MAP,
-            "memoryManagerPolicy": {"enum": ["None", "Static"]},
-            "reservedMemory": {
-                "type": "array",
-                "items": {
-                    "required": ["numaNode", "limits"],
-                    "properties": {"numaNode": {"type": "integer"}, "limits": _TEXT_MAP},
-                },
+_DROP_IN = {
+    "type": "object",
+    "required": ["apiVersion", "kind"],
+    "additionalProperties": False,
+    "properties": {
+        "apiVersion": {"const": API_VERSION},
+        "kind": {"const": KIND},
+        "reservedSystemCPUs": {"type": "string", "pattern": "^[0-9,-]+$"},
+        "systemReserved": _TEXT_MAP,
+        "kubeReserved": _TEXT_MAP,
+        "evictionHard": _TEXT_MAP,
+        "systemReservedCgroup": {"const": ""},
+        "kubeReservedCgroup": {"const": ""},
+        "enforceNodeAllocatable": {"type": "array", "items": {"enum": ["pods", "none"]}},
+        "cpuManagerPolicy": {"enum": ["none", "static"]},
+        "cpuManagerPolicyOptions": _TEXT_MAP,
+        "memoryManagerPolicy": {"enum": ["None", "Static"]},
+        "reservedMemory": {
+            "type": "array",
+            "items": {
+                "required": ["numaNode", "limits"],
+                "properties": {"numaNode": {"type": "integer"}, "limits": _TEXT_MAP},
             },
-            "topologyManagerPolicy": {
-                "enum": ["none", "best-effort", "restricted", "single-numa-node"]
-            },
-            "topologyManagerScope": {"enum": ["container", "pod"]},
-            "topologyManagerPolicyOptions": _TEXT_MAP,
         },
-    }
-)
+        "topologyManagerPolicy": {
+            "enum": ["none", "best-effort", "restricted", "single-numa-node"]
+        },
+        "topologyManagerScope": {"enum": ["container", "pod"]},
+        "topologyManagerPolicyOptions": _TEXT_MAP,
+    },
+}
 
 
 def check_kubelet_drop_in(desired: Desired) -> None:
     """A drop-in that kubelet cannot parse stops it, so check the very text that it will read."""
     for setting in desired.settings:
         if setting.target.name.endswith(f"/{layout.KUBELET_DROP_IN}"):
-            for error in _DROP_IN.iter_errors(yaml.safe_load(setting.value)):
-                cause = (
-                    f"kubelet would refuse {error.json_path[2:]} in the drop-in: {error.message}"
-                )
-                raise refusal(
-                    "kubelet", cause, "Correct that value in kubelet's own configuration."
-                )
+            drop_in = yaml.safe_load(setting.value)
+            for error in jsonschema.Draft202012Validator(_DROP_IN).iter_errors(drop_in):
+                key, fix = error.json_path[2:], "Correct that value in kubelet's own configuration."
+                cause = f"kubelet would refuse {key} in the drop-in: {error.message}"
+                raise refusal("kubelet", cause, fix)
 
 
 def load_snapshot(path: Path) -> Snapshot:
@@ -77,15 +72,13 @@ def load_snapshot(path: Path) -> Snapshot:
         snapshot = codec.decode(Snapshot, data)
         _check_consistency(snapshot)
     except json.JSONDecodeError as error:
-        raise InputError(
-            Problem("", f"not valid JSON: {error.msg}", fix, f"{path}:{error.lineno}")
-        ) from None
+        raise error_at(f"{path}:{error.lineno}", f"not valid JSON: {error.msg}", fix) from None
     except NewerFormatError as error:
         cause = f"it seems to be from a newer nodetune: {error}"
         fix = "Upgrade nodetune, or record it again with this one's `nodetune snapshot`."
-        raise InputError(Problem("", cause, fix, str(path))) from None
+        raise error_at(str(path), cause, fix) from None
     except (ValueError, RecursionError) as error:
-        raise InputError(Problem("", f"not a usable snapshot: {error}", fix, str(path))) from None
+        raise error_at(str(path), f"not a usable snapshot: {error}", fix) from None
     return snapshot
 
 
@@ -93,12 +86,8 @@ def _check_consistency(snapshot: Snapshot) -> None:
     topology, kubelet = snapshot.topology, snapshot.kubelet
     nodes = [node.cpus for node in topology.cpu_nodes]
     for name, parts in (("cores", topology.cores), ("sockets", topology.sockets), ("nodes", nodes)):
-        if (
-            not parts
-            or not all(parts)
-            or union(parts) != topology.online
-            or sum(map(len, parts)) != len(topology.online)
-        ):
+        is_cover = union(parts) == topology.online and sum(map(len, parts)) == len(topology.online)
+        if not (parts and all(parts) and is_cover):
             raise ValueError(f"its {name} do not hold each online CPU once")
     if union(topology.l3) - topology.online or sum(map(len, topology.l3)) > len(union(topology.l3)):
         raise ValueError("its L3 groups overlap, or hold CPUs that are not online")

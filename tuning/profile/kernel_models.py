@@ -10,20 +10,14 @@ from tuning.model.errors import Problem
 from tuning.model.idset import IdSet
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED, Intent
 from tuning.model.kernel import ALL, QUIET, BootIntent, HugePages, KernelIntent, Power, key_of
-from tuning.profile.kernel_values import (
-    ISOLCPUS,
-    Arguments,
-    IdleLatency,
-    IsolcpusFlags,
-    NumaChoice,
-    PageSize,
-    SysctlName,
-    SysctlValue,
-)
+from tuning.profile import kernel_values
 from tuning.profile.section import Section, nearest
 from tuning.profile.values import AnyCase, IdList, Switch, matching, truth, whole_number
 
 _STAGGERED_TICKS = "skew_tick=1"
+
+HugePageMode = Annotated[Literal["always", "madvise", "never"], AnyCase()]
+CpuSetName = Annotated[str, matching(r"[a-z0-9-]+", "the name of a set")]
 
 
 def _or(choice: Optional[bool], default: bool) -> bool:
@@ -33,11 +27,11 @@ def _or(choice: Optional[bool], default: bool) -> bool:
 class HugePagesSection(Section):
     """Huge pages of one size. They are in place before kubelet starts."""
 
-    size: PageSize
+    size: kernel_values.PageSize
     """Such as 2Mi or 1Gi."""
     count: Annotated[int, whole_number(0, 10**9)]
     """How many on each of `numaNodes`. Without those, how many in all, spread evenly."""
-    numa_nodes: Optional[NumaChoice] = None
+    numa_nodes: Optional[kernel_values.NumaChoice] = None
     """A list, or `isolated` for the NUMA nodes of the isolated CPUs."""
     at_boot: Switch = False
     """Have the kernel take them as it starts. That needs a reboot, and is the sure way to get 1Gi
@@ -54,7 +48,7 @@ class PowerSection(Section):
 
     governor: Optional[Annotated[str, matching(r"[a-z_]+", "the name of a governor")]] = None
     """The cpufreq governor, such as `performance`."""
-    max_idle_latency: Optional[IdleLatency] = None
+    max_idle_latency: Optional[kernel_values.IdleLatency] = None
     """Use no idle state that takes longer than this to leave. With `0us`, idle CPUs poll."""
 
     @model_validator(mode="after")
@@ -62,6 +56,9 @@ class PowerSection(Section):
         if not self.given("governor", "max_idle_latency"):
             raise ValueError("something is missing\nAdd `governor` or `maxIdleLatency`.")
         return self
+
+    def to_intent(self) -> Power:
+        return Power(self.governor, self.max_idle_latency)
 
 
 class BootSection(Section):
@@ -73,17 +70,17 @@ class BootSection(Section):
     """Run the quiet CPUs' RCU callbacks elsewhere."""
     irq_affinity: Optional[Switch] = None
     """Start every IRQ off the quiet CPUs."""
-    isolcpus: Optional[IsolcpusFlags] = None
+    isolcpus: Optional[kernel_values.IsolcpusFlags] = None
     """`managed_irq` steers the IRQs that the kernel manages away. `domain` also ends load
     balancing, so each pod must pin its own threads."""
-    default_huge_page_size: Optional[PageSize] = None
+    default_huge_page_size: Optional[kernel_values.PageSize] = None
     """The size that programs get when they name none."""
-    arguments: Arguments = ()
+    arguments: kernel_values.Arguments = ()
     """Further arguments, as given."""
 
     def to_intent(self, low_latency: bool) -> BootIntent:
         has_skew = any(key_of(each) == key_of(_STAGGERED_TICKS) for each in self.arguments)
-        preset = ISOLCPUS["managed_irq" if low_latency else "off"]
+        preset = kernel_values.ISOLCPUS["managed_irq" if low_latency else "off"]
         return BootIntent(
             _or(self.nohz_full, low_latency),
             _or(self.rcu_nocbs, low_latency),
@@ -106,17 +103,13 @@ class KernelSection(Section):
     """Keep IRQs off the quiet CPUs, and tell irqbalance."""
     workqueues: Optional[Switch] = None
     """Keep unbound kernel workers, kswapd and kcompactd off the quiet CPUs."""
-    transparent_huge_pages: Optional[
-        Annotated[Literal["always", "madvise", "never"], AnyCase()]
-    ] = None
+    transparent_huge_pages: Optional[HugePageMode] = None
     """When the kernel merges pages by itself."""
     huge_pages: list[HugePagesSection] = Field(default_factory=list)
-    power: dict[Annotated[str, matching(r"[a-z0-9-]+", "the name of a set")], PowerSection] = Field(
-        default_factory=dict
-    )
+    power: dict[CpuSetName, PowerSection] = Field(default_factory=dict)
     """By CPU set: `all`, `reserved`, `isolated`, a pool, or `quiet`. `all` yields to the others,
     and they to `quiet`."""
-    sysctls: dict[SysctlName, SysctlValue] = Field(default_factory=dict)
+    sysctls: dict[kernel_values.SysctlName, kernel_values.SysctlValue] = Field(default_factory=dict)
     """By name, such as `vm.swappiness: 10`."""
     boot: BootSection = Field(
         default=BootSection(), json_schema_extra={"type": ["object", "boolean", "string"]}
@@ -140,10 +133,7 @@ class KernelSection(Section):
             _or(self.workqueues, preset),
             self.transparent_huge_pages or ("never" if preset else None),
             tuple(each.to_intent() for each in self.huge_pages),
-            {
-                name: Power(each.governor, each.max_idle_latency)
-                for name, each in self.power.items()
-            },
+            {name: each.to_intent() for name, each in self.power.items()},
             dict(self.sysctls),
             self.boot.to_intent(preset and not isinstance(self.boot, _BootOff)),
         )
@@ -183,8 +173,5 @@ def kernel_contradictions(intent: Intent) -> Iterator[Problem]:
     }
     for argument in boot.arguments:
         if owner := derived.get(key_of(argument)):
-            yield Problem(
-                "kernel.boot.arguments",
-                f"{argument} is also set by `kernel.{owner}`",
-                "Take it out, or turn that key off.",
-            )
+            cause = f"{argument} is also set by `kernel.{owner}`"
+            yield Problem("kernel.boot.arguments", cause, "Take it out, or turn that key off.")

@@ -1,7 +1,5 @@
 """The kinds of value in the `kernel` section. A ValueError has the cause, and then the fix."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Union
 
@@ -30,10 +28,8 @@ def _isolcpus(value: Any) -> tuple[str, ...]:
     word = {True: "managed_irq", False: "off", None: str(value)}[truth(value)]
     flags = ISOLCPUS.get(word.strip().lower().replace("-", "_"))
     if flags is None:
-        raise ValueError(
-            f"{value} is not a choice here\n"
-            f"Write one of {', '.join(ISOLCPUS)}. nodetune adds the CPUs."
-        )
+        fix = f"Write one of {', '.join(ISOLCPUS)}. nodetune adds the CPUs."
+        raise ValueError(f"{value} is not a choice here\n{fix}")
     return flags
 
 
@@ -48,14 +44,11 @@ def _arguments(value: Any) -> tuple[str, ...]:
     words = [word for item in items for word in scalar_text(item, "kernel arguments").split()]
     for word in words:
         if re.fullmatch(r"[0-9-]+", word):
-            raise ValueError(
-                f"{word} is not a kernel argument\nInside [ ], a comma ends the value. Quote it."
-            )
+            fix = "Inside [ ], a comma ends the value. Quote it."
+            raise ValueError(f"{word} is not a kernel argument\n{fix}")
         if not re.fullmatch(KERNEL_ARGUMENT, word):
-            raise ValueError(
-                f"{word!r} is not a plain kernel argument\n"
-                "Write KEY or KEY=VALUE, with letters, digits and _ . , : / @ + - only."
-            )
+            fix = "Write KEY or KEY=VALUE, with letters, digits and _ . , : / @ + - only."
+            raise ValueError(f"{word!r} is not a plain kernel argument\n{fix}")
         if key_of(word) in (*_NEEDED_TO_BOOT, *_STOPS_AT_A_CONSOLE):
             raise ValueError(f"{word} decides whether the node boots at all\nLeave it out.")
     return tuple(words)
@@ -65,9 +58,8 @@ def _sysctl_name(value: Any) -> str:
     """As sysctl(8) has it: in the dotted form, a `/` stands for a dot in a name."""
     text = scalar_text(value, "the name of a sysctl")
     if not re.fullmatch(SYSCTL_NAME, text):
-        raise ValueError(
-            f"{text!r} is not the name of a sysctl\nWrite it whole, such as `vm.swappiness: 10`."
-        )
+        fix = "Write it whole, such as `vm.swappiness: 10`."
+        raise ValueError(f"{text!r} is not the name of a sysctl\n{fix}")
     is_path = re.match(r"\w+/", text)
     return text.translate(str.maketrans("./", "/.")) if is_path else text
 

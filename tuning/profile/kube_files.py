@@ -1,11 +1,9 @@
 """Kubernetes objects from YAML or JSON files, as values that know their file and line."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -94,7 +92,7 @@ def _json_documents(text: str, path: Path) -> Iterator[Value]:
     end, word = 0, re.compile(r"\S")
     while match := word.search(text, end):
         data, end = decoder.raw_decode(text, match.start())
-        yield Value(data, _json_locator(text, match.start(), end, path))
+        yield Value(data, partial(_json_source, text, match.start(), end, path))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -103,16 +101,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _json_locator(text: str, start: int, end: int, path: Path) -> Callable[[Keys], str]:
-    def locate(keys: Keys) -> str:
-        above = text.count("\n", 0, start)
-        try:
-            root = yaml.compose(text[start:end].replace("\t", " "), _Loader)
-        except yaml.YAMLError:  # an escape that only JSON has
-            return f"{path}:{above + 1}"
-        return f"{path}:{above + _line(root, keys)}"
-
-    return locate
+def _json_source(text: str, start: int, end: int, path: Path, keys: Keys) -> str:
+    above = text.count("\n", 0, start)
+    try:
+        root = yaml.compose(text[start:end].replace("\t", " "), _Loader)
+    except yaml.YAMLError:  # an escape that only JSON has
+        return f"{path}:{above + 1}"
+    return f"{path}:{above + _line(root, keys)}"
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -123,9 +118,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"duplicate key {key.value}", problem_mark=key.start_mark
-                    )
+                    problem = f"duplicate key {key.value}"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 

@@ -4,26 +4,17 @@ from typing import Annotated, Literal, Optional
 
 from pydantic import Field, field_validator, model_validator
 
-from tuning.model.intent import REST, Amount
+from tuning.model.intent import REST, Amount, Isolated, KubeletIntent, Reserved
+from tuning.profile import values
 from tuning.profile.blkio_models import BlkioSection, PodIoSection
 from tuning.profile.colocation_models import ColocationSection
 from tuning.profile.kernel_models import KernelSection
-from tuning.profile.qos_models import PoolName, QosSection
+from tuning.profile.qos_models import PoolName, QosSection, TopologyPolicy
 from tuning.profile.section import Section
-from tuning.profile.values import (
-    AnyCase,
-    CpuAmount,
-    IdList,
-    LocalPath,
-    Memory,
-    MetricsAddress,
-    PlainFolder,
-    Switch,
-    Version,
-    duration,
-    matching,
-    whole_number,
-)
+from tuning.profile.values import AnyCase, CpuAmount, IdList, Memory, Switch
+
+DeviceName = Annotated[str, values.matching(r"(/dev/)?\w[\w.:@-]*", "the name of a NIC or disk")]
+NumaNodeLimit = Annotated[int, values.whole_number(8, 1024)]
 
 
 class ReservedSection(Section):
@@ -55,6 +46,10 @@ class ReservedSection(Section):
             raise ValueError("`placement: spread` needs an amount\nAdd `cpus`, or remove it.")
         return self
 
+    def to_intent(self) -> Reserved:
+        is_spread = self.placement == "spread"
+        return Reserved(self.cpus, self.cpuset, self.memory, is_spread, self.confine)
+
 
 class IsolatedSection(Section):
     """CPUs that are kept empty. Give one of `numaNodes`, `numaNodeCount`, `sockets`, `cpus` and
@@ -62,7 +57,7 @@ class IsolatedSection(Section):
 
     numa_nodes: Optional[IdList] = None
     """These NUMA nodes."""
-    numa_node_count: Optional[Annotated[int, whole_number(1, 1024)]] = None
+    numa_node_count: Optional[Annotated[int, values.whole_number(1, 1024)]] = None
     """This many NUMA nodes, from the far end of the machine."""
     sockets: Optional[IdList] = None
     """These sockets, numbered from 0 in the order of their lowest CPU."""
@@ -70,9 +65,7 @@ class IsolatedSection(Section):
     """A count, a percentage of the online CPUs, or `rest`; from the far end."""
     cpuset: Optional[IdList] = None
     """Exactly these CPUs."""
-    near: Optional[
-        Annotated[str, matching(r"(/dev/)?\w[\w.:@-]*", "the name of a NIC or disk")]
-    ] = None
+    near: Optional[DeviceName] = None
     """With `numaNodeCount` or `cpus`: start at the NUMA node of this NIC or disk."""
     memory: Annotated[Literal["shared", "exclusive"], AnyCase()] = "shared"
     """`exclusive` keeps everything else off the isolated NUMA nodes' memory too."""
@@ -83,6 +76,17 @@ class IsolatedSection(Section):
         if self.near and self.numa_node_count is None and self.cpus in (None, REST):
             raise ValueError("`near` needs a count\nUse it with `numaNodeCount` or `cpus`.")
         return self
+
+    def to_intent(self) -> Isolated:
+        return Isolated(
+            cpus=self.cpus,
+            cpuset=self.cpuset,
+            numa_nodes=self.numa_nodes,
+            numa_node_count=self.numa_node_count,
+            sockets=self.sockets,
+            near=self.near,
+            exclusive_memory=self.memory == "exclusive",
+        )
 
 
 class PoolSection(Section):
@@ -102,28 +106,26 @@ class PoolSection(Section):
 class CpuOptionsSection(Section):
     """Options of the static policy, checked against each node's kubelet version."""
 
-    full_pcpus_only: Optional[Switch] = Field(None, alias="full-pcpus-only")
+    full_pcpus_only: Optional[Switch] = Field(default=None, alias="full-pcpus-only")
     """Admit only pods that take whole cores."""
-    strict: Optional[Switch] = Field(None, alias="strict-cpu-reservation")
+    strict: Optional[Switch] = Field(default=None, alias="strict-cpu-reservation")
     """Keep all pods off the reserved CPUs. On by default where kubelet has it."""
-    uncore: Optional[Switch] = Field(None, alias="prefer-align-cpus-by-uncorecache")
+    uncore: Optional[Switch] = Field(default=None, alias="prefer-align-cpus-by-uncorecache")
     """Keep a container within one L3 group where possible."""
-    across_numa: Optional[Switch] = Field(None, alias="distribute-cpus-across-numa")
+    across_numa: Optional[Switch] = Field(default=None, alias="distribute-cpus-across-numa")
     """Divide a large container evenly among NUMA nodes."""
-    by_socket: Optional[Switch] = Field(None, alias="align-by-socket")
+    by_socket: Optional[Switch] = Field(default=None, alias="align-by-socket")
     """Align by socket rather than by NUMA node."""
-    across_cores: Optional[Switch] = Field(None, alias="distribute-cpus-across-cores")
+    across_cores: Optional[Switch] = Field(default=None, alias="distribute-cpus-across-cores")
     """Give a container one thread from each of many cores."""
 
 
 class TopologyOptionsSection(Section):
     """Options of the topology manager."""
 
-    closest: Optional[Switch] = Field(None, alias="prefer-closest-numa-nodes")
+    closest: Optional[Switch] = Field(default=None, alias="prefer-closest-numa-nodes")
     """Take the distance between NUMA nodes into account."""
-    max_nodes: Optional[Annotated[int, whole_number(8, 1024)]] = Field(
-        None, alias="max-allowable-numa-nodes"
-    )
+    max_nodes: Optional[NumaNodeLimit] = Field(default=None, alias="max-allowable-numa-nodes")
     """Run on machines with up to this many NUMA nodes."""
 
 
@@ -132,34 +134,47 @@ class KubeletSection(Section):
 
     cpu_manager_policy: Optional[Annotated[Literal["none", "static"], AnyCase()]] = None
     """With `static`, kubelet pins pods itself, and `isolated` and sized pools are refused."""
-    cpu_manager_policy_options: CpuOptionsSection = CpuOptionsSection.model_validate({})
+    cpu_manager_policy_options: CpuOptionsSection = CpuOptionsSection()
     memory_manager_policy: Optional[Annotated[Literal["None", "Static"], AnyCase()]] = None
     """With `Static`, nodetune works out `reservedMemory` to the byte."""
-    topology_manager_policy: Optional[
-        Annotated[Literal["none", "best-effort", "restricted", "single-numa-node"], AnyCase()]
-    ] = None
+    topology_manager_policy: Optional[TopologyPolicy] = None
     """How strictly kubelet aligns a pod's resources."""
     topology_manager_scope: Optional[Annotated[Literal["container", "pod"], AnyCase()]] = None
     """What the topology manager aligns."""
-    topology_manager_policy_options: TopologyOptionsSection = TopologyOptionsSection.model_validate(
-        {}
-    )
+    topology_manager_policy_options: TopologyOptionsSection = TopologyOptionsSection()
     eviction_memory: Optional[Memory] = None
     """Kubelet's hard eviction threshold, `memory.available`."""
-    health_timeout: Annotated[float, duration(1, 1800)] = 120.0
+    health_timeout: Annotated[float, values.duration(1, 1800)] = 120.0
     """How long a restarted kubelet has to become healthy, before the node goes back."""
+
+    def to_intent(self) -> KubeletIntent:
+        return KubeletIntent(
+            cpu_policy=self.cpu_manager_policy,
+            cpu_options=_as_text(self.cpu_manager_policy_options),
+            memory_policy=self.memory_manager_policy,
+            topology_policy=self.topology_manager_policy,
+            topology_scope=self.topology_manager_scope,
+            topology_options=_as_text(self.topology_manager_policy_options),
+            eviction_memory_bytes=self.eviction_memory,
+            health_timeout=self.health_timeout,
+        )
+
+
+def _as_text(options: Section) -> dict[str, str]:
+    given = options.model_dump(by_alias=True, exclude_none=True)
+    return {name: str(value).lower() for name, value in given.items()}
 
 
 class AgentSection(Section):
     """The agent on the node."""
 
-    period: Annotated[float, duration(0.1, 3600)] = 5.0
+    period: Annotated[float, values.duration(0.1, 3600)] = 5.0
     """How often it looks for drift."""
     events: Switch = True
     """Act on new pods and cgroups at once. Otherwise it finds them once a period."""
-    metrics: MetricsAddress = "127.0.0.1:9781"
+    metrics: values.MetricsAddress = "127.0.0.1:9781"
     """Where it serves Prometheus metrics, as IP:PORT; or `off`."""
-    metrics_folder: Optional[PlainFolder] = None
+    metrics_folder: Optional[values.PlainFolder] = None
     """An existing folder in which it keeps nodetune.prom, for node_exporter's textfile
     collector."""
 
@@ -167,9 +182,9 @@ class AgentSection(Section):
 class ProfileFile(Section):
     """A nodetune profile. Whatever it leaves out is left alone."""
 
-    version: Version
+    version: values.Version
     """The format's version."""
-    extends: Optional[LocalPath] = None
+    extends: Optional[values.LocalPath] = None
     """A profile to build on, relative to this one. Maps merge, lists replace, and null removes."""
     reserved: ReservedSection = ReservedSection()
     isolated: Optional[IsolatedSection] = None

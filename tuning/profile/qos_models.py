@@ -8,9 +8,11 @@ from tuning.model.intent import DEDICATED, ISOLATED, RESERVED, SHARED, SYSTEM, Q
 from tuning.profile.section import Section
 from tuning.profile.values import AnyCase, Reader, Switch, matching
 
+GRANTED_CLASSES = (DEDICATED, SYSTEM)  # a namespace needs a grant for these, as for a named pool
+
 
 def _free_pool_name(name: str) -> str:
-    if name in (RESERVED, ISOLATED, SYSTEM, DEDICATED):
+    if name in (RESERVED, ISOLATED, *GRANTED_CLASSES):
         raise ValueError(f"a pool cannot be called {name}\nChoose another name.")
     return name
 
@@ -31,14 +33,16 @@ Key = Annotated[str, matching(r"([a-z0-9.-]+/)?[A-Za-z0-9][A-Za-z0-9_.-]*", "a K
 Value = Annotated[str, Reader(_text_of, "text", type=["string", "integer", "boolean"])]
 Namespace = Annotated[str, matching(r"[a-z0-9][a-z0-9-]{0,62}", "a namespace")]
 NamespaceOrAll = Annotated[str, matching(r"\*|[a-z0-9][a-z0-9-]{0,62}", 'a namespace or "*"')]
+NamespacesOrAll = Annotated[list[NamespaceOrAll], one_or_many]
+PodClass = Annotated[Literal["system", "dedicated", "shared", "reclaimed"], AnyCase()]
+_Alignment = Literal["none", "best-effort", "restricted", "single-numa-node"]
+TopologyPolicy = Annotated[_Alignment, AnyCase()]
 
 
 class RuleSection(Section):
     """A pod that meets every condition given gets the class. In a list, one match is enough."""
 
-    pod_class: Annotated[Literal["system", "dedicated", "shared", "reclaimed"], AnyCase()] = Field(
-        "shared", alias="class"
-    )
+    pod_class: PodClass = Field("shared", alias="class")
     """The class to give."""
     pool: Optional[PoolName] = None
     """With class `shared`, the pool."""
@@ -55,22 +59,19 @@ class RuleSection(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> "RuleSection":
-        if not (
-            self.annotations
-            or self.labels
-            or self.namespaces
-            or self.priority_classes
-            or self.resources
-        ):
-            raise ValueError(
-                "this rule would match every pod\n"
-                "Add annotations, labels, namespaces, priorityClasses or resources."
-            )
+        lists = self.namespaces, self.priority_classes, self.resources
+        if not (self.annotations or self.labels or any(lists)):
+            fix = "Add annotations, labels, namespaces, priorityClasses or resources."
+            raise ValueError(f"this rule would match every pod\n{fix}")
         if not {"pod_class", "pool"} & self.model_fields_set:
             raise ValueError("this rule gives nothing\nAdd `class` or `pool`.")
         if self.pool and self.pod_class != SHARED:
             raise ValueError(f"a {self.pod_class} pod has no pool\nRemove `class` or `pool`.")
         return self
+
+    def to_intent(self) -> Rule:
+        lists = tuple(self.namespaces), tuple(self.priority_classes), tuple(self.resources)
+        return Rule(self.pod_class, self.pool, dict(self.annotations), dict(self.labels), *lists)
 
 
 class TraitSection(Section):
@@ -89,14 +90,10 @@ class QosSection(Section):
 
     best_effort: Annotated[Literal["shared", "reclaimed"], AnyCase()] = "shared"
     """The class of unmarked BestEffort pods."""
-    namespaces: dict[SetName, Annotated[list[NamespaceOrAll], one_or_many]] = Field(
-        default_factory=dict
-    )
-    """For `dedicated`, `system` or a named pool, the namespaces that may claim it; `"*"` is all. By
-    default, `kube-system` alone."""
-    topology_policy: Annotated[
-        Literal["none", "best-effort", "restricted", "single-numa-node"], AnyCase()
-    ] = "best-effort"
+    namespaces: dict[SetName, NamespacesOrAll] = Field(default_factory=dict)
+    """For `dedicated`, `system` or a named pool, the namespaces that may ask for it; `"*"` is all.
+    By default, `kube-system` alone."""
+    topology_policy: TopologyPolicy = "best-effort"
     """For dedicated pods that ask for no NUMA binding."""
     rules: list[RuleSection] = Field(default_factory=list)
     """Tried in order, before the built-in rules. The first match decides."""
@@ -109,18 +106,7 @@ class QosSection(Section):
 
     def to_intent(self) -> Qos:
         return Qos(
-            rules=tuple(
-                Rule(
-                    each.pod_class,
-                    each.pool,
-                    dict(each.annotations),
-                    dict(each.labels),
-                    tuple(each.namespaces),
-                    tuple(each.priority_classes),
-                    tuple(each.resources),
-                )
-                for each in self.rules
-            ),
+            rules=tuple(each.to_intent() for each in self.rules),
             traits=tuple(Trait(each.name, each.annotation, each.json_key) for each in self.traits),
             resource_names=dict(self.resource_names),
             use_defaults=self.built_in_rules,

@@ -1,7 +1,5 @@
 """The JSON Schema for editors, and the reference page made from it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,9 +34,8 @@ def _inlined(schema: Schema, definitions: Schema) -> Schema:
     for pattern, each in schema.pop("patternProperties", {}).items():
         schema.update(propertyNames={"pattern": pattern}, additionalProperties=each)
     if isinstance(schema.get("additionalProperties"), dict):
-        schema["additionalProperties"] = _nullable(
-            _inlined(schema["additionalProperties"], definitions)
-        )
+        values = _inlined(schema["additionalProperties"], definitions)
+        schema["additionalProperties"] = _nullable(values)
     if "items" in schema:
         schema["items"] = _inlined(schema["items"], definitions)
         if schema["type"] == "array" and schema["items"].get("type") == "string":
@@ -49,10 +46,8 @@ def _inlined(schema: Schema, definitions: Schema) -> Schema:
 
 def _nullable(schema: Schema) -> Schema:
     if "type" in schema:
-        schema["type"] = [
-            *(schema["type"] if isinstance(schema["type"], list) else [schema["type"]]),
-            "null",
-        ]
+        types = schema["type"]
+        schema["type"] = [*types, "null"] if isinstance(types, list) else [types, "null"]
     if "enum" in schema:
         schema["enum"] = [*schema["enum"], None]
     return schema
@@ -90,4 +85,6 @@ def _default(schema: Schema) -> str:
     default = schema.get("default")
     if isinstance(default, float):
         return f"`{default:g}s`"
-    return "" if default is None else f"`{str(default).lower()}`"
+    if isinstance(default, bool):
+        return f"`{str(default).lower()}`"
+    return "" if default is None else f"`{default}`"

@@ -1,7 +1,5 @@
 """The base of every model that is read from YAML, and its errors in the user's own terms."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterator, Sequence
@@ -27,10 +25,7 @@ _EXPECTED = {
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        alias_generator=to_camel,
-        use_attribute_docstrings=True,
+        extra="forbid", frozen=True, alias_generator=to_camel, use_attribute_docstrings=True
     )
 
     def given(self, *names: str) -> list[str]:
@@ -49,14 +44,11 @@ class Section(BaseModel):
     def require_one_of(self, *names: str, optional: bool = False) -> None:
         given = self.given(*names)
         if len(given) > 1:
-            raise ValueError(
-                f"{' and '.join(given)} cannot be used together\n"
-                "Keep one. To drop one that comes through `extends`, set it to null."
-            )
+            fix = "Keep one. To drop one that comes through `extends`, set it to null."
+            raise ValueError(f"{' and '.join(given)} cannot be used together\n{fix}")
         if not given and not optional:
-            raise ValueError(
-                f"something is missing\nAdd one of: {', '.join(map(to_camel, names))}."
-            )
+            fix = f"Add one of: {', '.join(map(to_camel, names))}."
+            raise ValueError(f"something is missing\n{fix}")
 
 
 def _without_nulls(model: type[BaseModel], value: Any, path: tuple[str, ...] = ()) -> Any:
@@ -101,21 +93,17 @@ def _problem(model: type[BaseModel], error: ErrorDetails, document: Document) ->
     elif kind == "extra_forbidden":
         cause, fix = "unknown key", nearest(path[-1], _keys_at(model, path[:-1]))
     elif kind == "missing":
-        cause, fix = (
-            "this key is required",
-            "Add `version: 1`." if path == ["version"] else f"Add `{path[-1]}`.",
-        )
+        missing = "version: 1" if path == ["version"] else path[-1]
+        cause, fix = "this key is required", f"Add `{missing}`."
     elif kind == "value_error":
         cause, _, fix = str(context["error"]).partition("\n")
     elif kind == "literal_error":
         choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         cause, fix = f"{error['input']} is not a choice here", nearest(str(error["input"]), choices)
     elif kind in _EXPECTED:
-        keys = _keys_at(model, path)
-        cause = f"expected {_EXPECTED[kind]}"
-        fix = (
-            f"Its keys are: {', '.join(keys)}." if keys else "Check the indentation and the dashes."
-        )
+        cause, fix = f"expected {_EXPECTED[kind]}", "Check the indentation and the dashes."
+        if keys := _keys_at(model, path):
+            fix = f"Its keys are: {', '.join(keys)}."
     else:
         cause, fix = error["msg"], "See `nodetune schema`."
     field = ".".join(path)
@@ -124,12 +112,9 @@ def _problem(model: type[BaseModel], error: ErrorDetails, document: Document) ->
 
 def nearest(word: str, choices: Sequence[str]) -> str:
     lowered = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), lowered, n=1)
-    return (
-        f"Did you mean `{lowered[close[0]]}`?"
-        if close
-        else f"The choices are: {', '.join(choices)}."
-    )
+    if close := difflib.get_close_matches(word.lower(), lowered, n=1):
+        return f"Did you mean `{lowered[close[0]]}`?"
+    return f"The choices are: {', '.join(choices)}."
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:

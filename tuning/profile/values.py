@@ -3,8 +3,6 @@
 A ValueError's first line is the cause, and the rest is the fix.
 """
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Callable
@@ -40,13 +38,8 @@ class Reader:
 
 def scalar_text(value: Any, expected: str) -> str:
     if isinstance(value, (bool, dict, list)) or value is None:
-        kind = (
-            "a list"
-            if isinstance(value, list)
-            else "keys"
-            if isinstance(value, dict)
-            else str(value).lower()
-        )
+        word = "keys" if isinstance(value, dict) else str(value).lower()
+        kind = "a list" if isinstance(value, list) else word
         raise ValueError(f"expected {expected}, not {kind}\nWrite {expected}.")
     return str(value).strip()
 
@@ -55,14 +48,12 @@ def whole_number(low: int, high: int) -> Reader:
     def parse(value: Any) -> int:
         text = scalar_text(value, "a whole number")
         if not re.fullmatch(r"[0-9]{1,12}(\.0+)?", text) or not low <= int(float(text)) <= high:
-            raise ValueError(
-                f"{text} is not a whole number from {low} to {high}\nWrite one that is."
-            )
+            fix = "Write one that is."
+            raise ValueError(f"{text} is not a whole number from {low} to {high}\n{fix}")
         return int(float(text))
 
-    return Reader(
-        parse, f"{low} to {high}", type=_SCALAR, minimum=low, maximum=high, pattern="^[0-9]+$"
-    )
+    title = f"{low} to {high}"
+    return Reader(parse, title, type=_SCALAR, minimum=low, maximum=high, pattern="^[0-9]+$")
 
 
 def _version(value: Any) -> int:
@@ -77,8 +68,7 @@ def truth(value: Any) -> bool | None:
 
 
 def _switch(value: Any) -> bool:
-    is_on = truth(value)
-    if is_on is None:
+    if (is_on := truth(value)) is None:
         raise ValueError(f"{value} is neither true nor false\nWrite `true` or `false`.")
     return is_on
 
@@ -86,9 +76,8 @@ def _switch(value: Any) -> bool:
 def _amount(value: Any) -> Amount:
     if isinstance(value, list) or re.fullmatch(r"\d+([-–,\s]+\d+)+", str(value).strip()):
         listed = ",".join(map(str, value)) if isinstance(value, list) else value
-        raise ValueError(
-            f'`cpus` is an amount, and {listed} is a list\nWrite `cpuset: "{listed}"`.'
-        )
+        fix = f'Write `cpuset: "{listed}"`.'
+        raise ValueError(f"`cpus` is an amount, and {listed} is a list\n{fix}")
     text = re.sub(r"(?<=\d)\s+%", "%", scalar_text(value, "a count or a percentage")).lower()
     if text == REST.text:
         return REST
@@ -98,10 +87,8 @@ def _amount(value: Any) -> Amount:
         return Amount(f"{float(number):.6f}".rstrip("0").rstrip(".") + "%")
     if match and not match[2] and number > 0 and number.denominator == 1:
         return Amount(str(number))
-    raise ValueError(
-        f"{text} is not an amount of CPUs\n"
-        "Write a whole number above 0, or a percentage up to 100%. For none, leave the key out."
-    )
+    fix = "Write a whole number above 0, or a percentage up to 100%. For none, leave the key out."
+    raise ValueError(f"{text} is not an amount of CPUs\n{fix}")
 
 
 def id_list(value: Any) -> IdSet:
@@ -123,11 +110,8 @@ def _memory(value: Any) -> int:
     try:
         size = parse_bytes(text)
     except ValueError:
-        fix = (
-            f"Did you mean {meant}?"
-            if number and unit[:1].upper() in "KMGT"
-            else "Write a size such as 4Gi."
-        )
+        is_near = number and unit[:1].upper() in "KMGT"
+        fix = f"Did you mean {meant}?" if is_near else "Write a size such as 4Gi."
         raise ValueError(f"{text} is not a size\n{fix}") from None
     if unit == "m":
         raise ValueError(f"{text} means {number} thousandths of a byte\nDid you mean {meant}?")
@@ -153,10 +137,8 @@ def micros(least: int, least_text: str) -> Reader:
         match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)\s*(us|µs|μs|ms|s)", text)
         number = round(float(match[1]) * {"s": 1e6, "ms": 1e3}.get(match[2], 1)) if match else -1
         if not least <= number <= 10**7:
-            raise ValueError(
-                f"{text} is not a time from {least_text} to 10s\n"
-                "Write one with its unit, such as 500us or 5ms."
-            )
+            fix = "Write one with its unit, such as 500us or 5ms."
+            raise ValueError(f"{text} is not a time from {least_text} to 10s\n{fix}")
         return number
 
     return Reader(parse, "time", type="string")
@@ -168,9 +150,8 @@ def duration(low: float, high: float) -> Reader:
         match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*(ms|s|min|m|h|)", text)
         seconds = float(match[1]) * _DURATION_UNITS[match[2]] if match else -1
         if not low <= seconds <= high:
-            raise ValueError(
-                f"{text} is not a time from {low:g}s to {high:g}s\nWrite one such as 30s or 2m."
-            )
+            fix = "Write one such as 30s or 2m."
+            raise ValueError(f"{text} is not a time from {low:g}s to {high:g}s\n{fix}")
         return seconds
 
     return Reader(parse, "time", type=["string", "number"])
@@ -182,33 +163,23 @@ def percentage(low: int, high: int) -> Reader:
         match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?|\.[0-9]{1,6})\s*(%?)", text)
         number = float(match[1]) if match else -1
         if match and "." in text and not match[2] and 0 < number <= max(1, high / 100):
-            raise ValueError(
-                f"{text} could be a ratio or a percentage\n"
-                f"Did you mean {number * 100:g}%? Write it with the sign."
-            )
+            fix = f"Did you mean {number * 100:g}%? Write it with the sign."
+            raise ValueError(f"{text} could be a ratio or a percentage\n{fix}")
         if not low <= number <= high:
-            raise ValueError(
-                f"{text} is not a percentage from {low}% to {high}%\nWrite one that is."
-            )
+            fix = "Write one that is."
+            raise ValueError(f"{text} is not a percentage from {low}% to {high}%\n{fix}")
         return number
 
-    return Reader(
-        parse,
-        f"{low}% to {high}%",
-        type=["number", "string"],
-        minimum=low,
-        maximum=high,
-        pattern="^[0-9.]+ *%?$",
-    )
+    title, types = f"{low}% to {high}%", ["number", "string"]
+    return Reader(parse, title, type=types, minimum=low, maximum=high, pattern="^[0-9.]+ *%?$")
 
 
 def matching(pattern: str, what: str) -> Reader:
     def parse(value: Any) -> str:
         text = scalar_text(value, what)
         if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(
-                f"{text!r} is not {what}\nRemove spaces and special characters from it."
-            )
+            fix = "Remove spaces and special characters from it."
+            raise ValueError(f"{text!r} is not {what}\n{fix}")
         return text
 
     return Reader(parse, "text", type="string", pattern=f"^({pattern})$")
@@ -218,10 +189,8 @@ def _absolute_path(value: Any) -> str:
     text = scalar_text(value, "a path")
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if not text.startswith("/") or ".." in parts or not re.fullmatch(r"[\w/.:@+=, -]+", text):
-        raise ValueError(
-            f"{text!r} is not a plain absolute path\n"
-            "Start at /, with no `..` or special characters."
-        )
+        fix = "Start at /, with no `..` or special characters."
+        raise ValueError(f"{text!r} is not a plain absolute path\n{fix}")
     return "/" + "/".join(parts)
 
 
@@ -235,9 +204,8 @@ def _local_path(value: Any) -> str:
 def _plain_folder(value: Any) -> str:
     path = _absolute_path(value)
     if not is_safe_path(path) or path.startswith(("/proc", "/sys", "/dev", "/tmp", "/var/tmp")):
-        raise ValueError(
-            f"{path} cannot hold the agent's file\nUse a folder such as /var/lib/node_exporter."
-        )
+        fix = "Use a folder such as /var/lib/node_exporter."
+        raise ValueError(f"{path} cannot hold the agent's file\n{fix}")
     return path
 
 
@@ -251,9 +219,8 @@ def _metrics_address(value: Any) -> str:
         if not 0 < int(port) < 65536:
             raise ValueError
     except ValueError:
-        raise ValueError(
-            f"{value} is not IP:PORT\nWrite one such as 127.0.0.1:9781, or `off`."
-        ) from None
+        fix = "Write one such as 127.0.0.1:9781, or `off`."
+        raise ValueError(f"{value} is not IP:PORT\n{fix}") from None
     return f"[{address}]:{int(port)}" if address.version == 6 else f"{address}:{int(port)}"
 
 

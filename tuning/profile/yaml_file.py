@@ -1,7 +1,5 @@
 """Reading a YAML file as people save it, with the line of every key."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import re
@@ -106,11 +104,9 @@ class _OwnYaml(YamlReader):
                     raise ValueError("half of a UTF-16 pair is no text")
                 yield event
         except (ValueError, OverflowError, AssertionError):  # what ruamel lets through
-            raise error_at(
-                f"{self.path}:{line}",
-                "not valid YAML: an impossible escape or directive",
-                "Use single quotes around backslashes, and remove any %YAML line.",
-            ) from None
+            cause = "not valid YAML: an impossible escape or directive"
+            fix = "Use single quotes around backslashes, and remove any %YAML line."
+            raise error_at(f"{self.path}:{line}", cause, fix) from None
 
     def check(self, event: Any, anchors: list[str | None]) -> None:
         self._aliases += isinstance(event, AliasEvent)

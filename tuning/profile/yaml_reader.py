@@ -4,8 +4,6 @@ A subclass is a dialect, and says only how it differs: our own files (`yaml_file
 objects (`kube_files`) and Ansible's inventories. PyYAML and ruamel.yaml give nodes of one shape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -53,15 +51,13 @@ class YamlReader:
             raise self.syntax_error(error) from None
 
     def events(self) -> Iterable[Any]:
-        events: Iterable[Any] = yaml.parse(self.text, self.loader)
-        return events
+        yield from yaml.parse(self.text, self.loader)
 
     def check(self, event: Any, anchors: list[str | None]) -> None:
         """`anchors` has an entry for each collection that is open."""
 
     def compose(self) -> Iterable[Any]:
-        roots: Iterable[Any] = yaml.compose_all(self.text, self.loader)
-        return roots
+        yield from yaml.compose_all(self.text, self.loader)
 
     def syntax_error(self, error: Exception) -> InputError:
         mark = getattr(error, "problem_mark", None)

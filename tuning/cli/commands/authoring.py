@@ -1,18 +1,21 @@
 """The commands for writing profiles and inventories."""
 
-from __future__ import annotations
-
+import base64
+import hashlib
+import importlib.metadata
+import io
 import json
+import zipfile
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
 import click
 
 import tuning
-from tuning.cli import own_wheel
 from tuning.cli.documents import BAD_INPUT, DONE
 from tuning.cli.jobs import load_profiles
-from tuning.cli.options import PATH, format_option
+from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
 from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
@@ -28,7 +31,10 @@ _CI_FILES = {
     ".github/workflows/nodetune.yml": "workflow.yml",
     ".pre-commit-config.yaml": "pre-commit.yaml",
 }
-_WHEEL = Path("ci", own_wheel.NAME)
+WHEEL_NAME = f"nodetune-{tuning.__version__}-py3-none-any.whl"
+_WHEEL = Path("ci", WHEEL_NAME)
+_INFO = f"nodetune-{tuning.__version__}.dist-info"
+_WHEEL_TEXT = b"Wheel-Version: 1.0\nGenerator: nodetune\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def _starter_files() -> dict[Path, bytes]:
@@ -42,30 +48,29 @@ def _starter_files() -> dict[Path, bytes]:
     }
 
 
+def _differing(files: dict[Path, bytes]) -> list[Path]:
+    return [path for path, each in files.items() if path.exists() and path.read_bytes() != each]
+
+
 @click.command()
 @click.argument("folder", metavar="[DIR]", type=PATH, default=".")
-@click.option(
-    "--ci", "only_ci", is_flag=True, help="Only add missing CI files, and renew the wheel."
-)
+@flag("--ci", "only_ci", help="Only add missing CI files, and renew the wheel.")
 @format_option
 def init(folder: Path, only_ci: bool, output: Output) -> int:
     """Write working profiles, an inventory, a deploy.py and CI."""
     starter, templates = _starter_files(), resources.files("tuning.cli") / "ci"
     files = {folder / name: (templates / each).read_bytes() for name, each in _CI_FILES.items()}
     # A repository may have its own hooks already, and its own edits to the workflow.
-    kept = [path for path, each in files.items() if path.exists() and path.read_bytes() != each]
+    kept = _differing(files)
     files = {path: content for path, content in files.items() if path not in kept}
     wheels = list((folder / _WHEEL.parent).glob("nodetune-*.whl"))
     if not only_ci:
         files = {**{folder / name: content for name, content in starter.items()}, **files}
-    taken = [
-        path for path, content in files.items() if path.exists() and path.read_bytes() != content
-    ]
-    if taken:
+    if taken := _differing(files):
         cause, fix = "exists already, so nothing was written", "Choose an empty folder."
         raise InputError(*(Problem("", cause, fix, str(path)) for path in taken))
     if only_ci or not wheels:
-        files[folder / _WHEEL] = own_wheel.own_wheel(starter)
+        files[folder / _WHEEL] = own_wheel(starter)
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
@@ -84,16 +89,11 @@ def init(folder: Path, only_ci: bool, output: Output) -> int:
 @format_option
 def validate(files: tuple[Path, ...], output: Output) -> int:
     """Check profiles and inventories, and list every error."""
-    problems = {path: _problems(path, output) for path in files}
-    output.show(f"{path}: ok" for path, found in problems.items() if not found)
-    output.tell(dict.fromkeys(str(each) for found in problems.values() for each in found))
-    output.document(
-        files=[
-            {"name": str(path), "errors": [str(each) for each in found]}
-            for path, found in problems.items()
-        ]
-    )
-    return BAD_INPUT if any(problems.values()) else DONE
+    errors = {path: [str(each) for each in _problems(path, output)] for path in files}
+    output.show(f"{path}: ok" for path, found in errors.items() if not found)
+    output.tell(dict.fromkeys(each for found in errors.values() for each in found))
+    output.document(files=[{"name": str(path), "errors": found} for path, found in errors.items()])
+    return BAD_INPUT if any(errors.values()) else DONE
 
 
 def _stand_in_node(query: NodeQuery) -> dict[str, str]:
@@ -115,8 +115,38 @@ def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
 
 
 @click.command()
-@click.option("--inventory", is_flag=True, help="The inventory's schema, not the profile's.")
+@flag("--inventory", help="The inventory's schema, not the profile's.")
 def schema(inventory: bool) -> int:
     """Print the JSON Schema, for editors."""
     click.echo(json.dumps(json_schema(InventoryFile if inventory else ProfileFile), indent=2))
     return DONE
+
+
+def own_wheel(starter: Mapping[Path, bytes]) -> bytes:
+    """The installed nodetune, packed as a wheel again.
+
+    No registry has it, and a name that anyone could claim there must never be installed by CI.
+    """
+    package, installed = Path(tuning.__file__).parent, importlib.metadata.distribution("nodetune")
+    members = {
+        path.relative_to(package.parent).as_posix(): path.read_bytes()
+        for path in package.rglob("*")
+        if path.is_file() and path.suffix != ".pyc" and not path.name.startswith(".")
+    }
+    members |= {f"tuning/starter/{path.as_posix()}": each for path, each in starter.items()}
+    members = dict(sorted(members.items()))
+    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+        if text := installed.read_text(name):
+            members[f"{_INFO}/{name}"] = text.encode()
+    members[f"{_INFO}/WHEEL"] = _WHEEL_TEXT
+    record = [f"{name},sha256={_digest(each)},{len(each)}\n" for name, each in members.items()]
+    members[f"{_INFO}/RECORD"] = "".join([*record, f"{_INFO}/RECORD,,\n"]).encode()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")

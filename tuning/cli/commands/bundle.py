@@ -1,14 +1,14 @@
-"""The command that writes a bundle."""
-
-from __future__ import annotations
+"""The commands that write what is installed without SSH: a bundle, and a cluster's manifests."""
 
 import hashlib
+from importlib import resources
 from pathlib import Path
 
 import click
+import yaml
 
 from tuning.cli.documents import DONE
-from tuning.cli.options import PATH, format_option, output_option
+from tuning.cli.options import flag, format_option, output_option, path_option
 from tuning.cli.output import Output
 from tuning.fleet.packaging.bundle import HEADER, bundle_text
 from tuning.host.machine import Machine
@@ -17,7 +17,7 @@ from tuning.profile.loader import load_profile
 
 
 @click.command()
-@click.option("-p", "--profile", type=PATH, required=True, help="The profile to carry.")
+@path_option("-p", "--profile", required=True, help="The profile to carry.")
 @output_option("file", "The script to write. Only an earlier bundle is replaced.")
 @format_option
 def bundle(profile: Path, file: Path, output: Output) -> int:
@@ -30,9 +30,8 @@ def bundle(profile: Path, file: Path, output: Output) -> int:
     try:
         Machine().write(str(file.resolve()), content, 0o755)
     except OSError as error:
-        raise refusal(
-            str(file), str(error.strerror), "Give -o a path that you can write."
-        ) from None
+        fix = "Give -o a path that you can write."
+        raise refusal(str(file), str(error.strerror), fix) from None
     digest = hashlib.sha256(content).hexdigest()
     output.show([f"Wrote {file} ({len(content) // 1024} KiB)", f"sha256 {digest}"])
     output.document(error=None, hosts=[], file=str(file), bytes=len(content), sha256=digest)
@@ -47,6 +46,21 @@ def _require_replaceable(file: Path) -> None:
         with file.open("rb") as existing:
             beginning = existing.read(len(HEADER))
         if beginning not in (b"", HEADER.encode()):
-            raise refusal(
-                str(file), "this file exists, and is no bundle", "Delete it, or give -o another."
-            )
+            fix = "Delete it, or give -o another."
+            raise refusal(str(file), "this file exists, and is no bundle", fix)
+
+
+@click.command()
+@flag("--no-crd", help="Only the access, where the cluster has the CRD.")
+@format_option
+def manifests(no_crd: bool, output: Output) -> int:
+    """Print what the cluster needs for topology reports.
+
+    Pipe it to `kubectl apply -f -`. It needs Kubernetes 1.30 or later.
+    """
+    folder = resources.files("tuning.cli") / "manifests"
+    names = ["access.yaml"] if no_crd else ["crd.yaml", "access.yaml"]
+    text = "---\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+    output.show(text.splitlines())
+    output.document(apiVersion="v1", kind="List", items=list(yaml.safe_load_all(text)))
+    return DONE

@@ -1,7 +1,5 @@
 """The commands that change hosts."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import click
 from tuning.cli import documents
 from tuning.cli.connecting import connected, only_named
 from tuning.cli.documents import change_code, exit_code
-from tuning.cli.options import PATH, Command, format_option
+from tuning.cli.options import Command, flag, format_option, path_option
 from tuning.cli.output import Output
 from tuning.cli.rollout_options import Choices, host_timeout_option, rollout_options
 from tuning.cli.targets import Target, target_options
@@ -23,7 +21,7 @@ from tuning.fleet.rules import DRAIN, REBOOT
 from tuning.fleet.views import plan as display
 from tuning.model.errors import refusal
 
-_all_option = click.option("--all", "every_host", is_flag=True, help="Every host in the inventory.")
+_all_option = flag("--all", "every_host", help="Every host in the inventory.")
 
 
 def _change_options(command: Command) -> Command:
@@ -32,12 +30,8 @@ def _change_options(command: Command) -> Command:
 
 @click.command()
 @_change_options
-@click.option(
-    "--plan", "plan_file", type=PATH, help="Apply only what `plan --out` saved in this file."
-)
-@click.option(
-    "--rollback-on-failure", is_flag=True, help="If failures stop the run, undo the hosts done."
-)
+@path_option("--plan", "plan_file", help="Apply only what `plan --out` saved in this file.")
+@flag("--rollback-on-failure", help="If failures stop the run, undo the hosts done.")
 def apply(
     target: Target,
     choices: Choices,

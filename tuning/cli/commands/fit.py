@@ -1,7 +1,5 @@
 """The command that says where a pod would fit, and if nowhere, why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +7,7 @@ import click
 from rich.text import Text
 
 from tuning.cli.documents import BAD_INPUT, DONE, FAILED
-from tuning.cli.options import PATH, format_option
+from tuning.cli.options import PATH, format_option, path_option
 from tuning.cli.output import Output
 from tuning.fleet.fit import admission as rules
 from tuning.fleet.fit.nodes import Candidate, from_cluster, from_files
@@ -25,9 +23,9 @@ _Answers = Sequence[tuple[Candidate, Verdict]]
 
 @click.command()
 @click.argument("pod_file", metavar="POD.yaml", type=PATH)
-@click.option("--topology", type=PATH, help="NodeResourceTopology objects, in place of a cluster.")
-@click.option("--node", type=PATH, help="Node objects, for the resources that each node has.")
-@click.option("--kubeconfig", type=PATH, help="The cluster to ask; by default, kubectl's.")
+@path_option("--topology", help="NodeResourceTopology objects, in place of a cluster.")
+@path_option("--node", help="Node objects, for the resources that each node has.")
+@path_option("--kubeconfig", help="The cluster to ask; by default, kubectl's.")
 @click.option("--context", help="The kubeconfig's context to use.")
 @click.option("-n", "--namespace", default="default", help="For objects that name none.")
 @format_option
@@ -46,11 +44,8 @@ def fit(
     """
     warnings: list[str] = []
     if (topology or node) and (kubeconfig or context):
-        raise refusal(
-            "",
-            "both files and a cluster were given",
-            "Use --topology and --node, or --kubeconfig and --context.",
-        )
+        fix = "Use --topology and --node, or --kubeconfig and --context."
+        raise refusal("", "both files and a cluster were given", fix)
     source = Path("/dev/stdin") if str(pod_file) == "-" else pod_file
     workloads = read_workloads(source, namespace, warnings)
     if topology or node:
@@ -63,21 +58,18 @@ def fit(
     for workload, answers in judged:
         output.show(_lines(workload, answers))
     output.tell([*(f"warning: {each}" for each in warnings), *(f"error: {e}" for e in errors)])
-    output.document(
-        error="\n".join(errors) or None,
-        warnings=warnings,
-        nodes=[
-            {
-                "name": candidate.name,
-                "fits": verdict.fits,
-                "reason": verdict.reason,
-                "failed_on": verdict.failed_on,
-                "pod": workload.title,
-            }
-            for workload, answers in judged
-            for candidate, verdict in answers
-        ],
-    )
+    entries = [
+        {
+            "name": candidate.name,
+            "fits": verdict.fits,
+            "reason": verdict.reason,
+            "failed_on": verdict.failed_on,
+            "pod": workload.title,
+        }
+        for workload, answers in judged
+        for candidate, verdict in answers
+    ]
+    output.document(error="\n".join(errors) or None, warnings=warnings, nodes=entries)
     all_fit = all(any(verdict.fits for _, verdict in answers) for _, answers in judged)
     return BAD_INPUT if errors else DONE if all_fit else FAILED
 
@@ -100,10 +92,8 @@ def _node_warnings(answers: _Answers) -> Iterator[str]:
 
 def _lines(workload: Workload, answers: _Answers) -> Iterator[Text]:
     fitting = sum(verdict.fits for _, verdict in answers)
-    yield Text.assemble(
-        (workload.title, "bold"),
-        f"  {workload.pod.qos} · fits {fitting} of {counted(len(answers), 'node')}",
-    )
+    tally = f"fits {fitting} of {counted(len(answers), 'node')}"
+    yield Text.assemble((workload.title, "bold"), f"  {workload.pod.qos} · {tally}")
     width = max((len(node.name) for node, _ in answers), default=0)
     for node, verdict in sorted(answers, key=lambda pair: not pair[1].fits):
         mark = ("fits", "green") if verdict.fits else ("no  ", "red")

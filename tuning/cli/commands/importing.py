@@ -1,7 +1,5 @@
 """`nodetune import`: a peer's configuration, or a node tuned by hand, as a profile."""
 
-from __future__ import annotations
-
 import functools
 import tempfile
 from dataclasses import replace
@@ -11,7 +9,7 @@ import click
 
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, error_code
-from tuning.cli.options import PATH
+from tuning.cli.options import PATH, flag, path_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target
 from tuning.fleet.job import Goal
@@ -33,9 +31,9 @@ from tuning.profile.yaml_file import read_text
 @click.argument("file", type=PATH, required=False)
 @click.option("--name", help="Which object, where FILE holds several.")
 @click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="Read a node over SSH.")
-@click.option("--key", type=PATH, help="The private key for --host.")
-@click.option("--local", is_flag=True, help="Read the machine that this runs on.")
-@click.option("-K", "--ask-sudo-password", is_flag=True, help="Ask for it, for --host.")
+@path_option("--key", help="The private key for --host.")
+@flag("--local", help="Read the machine that this runs on.")
+@flag("-K", "--ask-sudo-password", help="Ask for it, for --host.")
 def import_(
     file: Path | None,
     name: str | None,

@@ -1,43 +1,41 @@
 """`nodetune plan`, for a terminal, a program or a pull request."""
 
-from __future__ import annotations
-
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tuning.cli import documents
-from tuning.cli.baseline import read_baseline
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, WORK_REMAINS, error_code, exit_code
 from tuning.cli.jobs import examined_offline
-from tuning.cli.options import PATH, diff_option, verbose_option
+from tuning.cli.options import diff_option, flag, formats_option, path_option, verbose_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
+from tuning.fleet.inventory.formats import read_hosts
+from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.node_groups import recorded_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
+from tuning.fleet.offline.revision import Revision, checked_out
 from tuning.fleet.views import alike, markdown
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.model.errors import HostError, InputError, refusal
+from tuning.profile.loader import Profile, load_profile
 
 
 @click.command()
 @target_options
 @verbose_option
 @diff_option
-@click.option("--check", is_flag=True, help="Exit 3 if anything would change.")
+@flag("--check", help="Exit 3 if anything would change.")
 @click.option("--against", metavar="GIT_REF", help="Offline: only what changed since a revision.")
-@click.option("--out", type=PATH, help="Also save the plan, for `apply --plan`.")
-@click.option(
-    "--format",
-    "output",
-    type=click.Choice(["text", "json", "markdown"]),
-    default="text",
-    callback=lambda _context, _option, name: Output(name),
-    help="With json, one document; with markdown, a pull request's comment.",
-)
+@path_option("--out", help="Also save the plan, for `apply --plan`.")
+@formats_option("With json, one document; with markdown, a pull request's comment.", "markdown")
 def plan(
     target: Target,
     with_diff: bool,
@@ -91,17 +89,59 @@ def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) 
         return output.encoded({key: entry[key] for key in entry if key not in ("name", "error")})
 
     rest = alike.once_per_plan(shared)
-    more = (
-        {"against": baseline.name, "left": baseline.left, "warnings": baseline.notes}
-        if baseline
-        else {}
-    )
+    more: dict[str, Any] = {}
+    if baseline:
+        more = {"against": baseline.name, "left": baseline.left, "warnings": baseline.notes}
     output.host_document(((documents.host_entry(job), rest(job)) for job in jobs), more)
 
 
 def _before(job: Job) -> dict[str, Any]:
     held = job.found.snapshot.ledger.current.allocation if job.found.snapshot else None
-    return {
-        "cpus_before": documents.lists(held.cpus) if held else {},
-        "profile_changes": changed_sections(job),
-    }
+    cpus = documents.lists(held.cpus) if held else {}
+    return {"cpus_before": cpus, "profile_changes": changed_sections(job)}
+
+
+def read_baseline(name: str, target: Target, hosts: Sequence[Host]) -> Baseline:
+    """--against: the target's hosts and profiles as an earlier revision has them.
+
+    A fault at that revision is only noted, or the change that mends it could not be planned.
+    """
+    anchor = target.profile if target.is_one_machine else target.inventory_path
+    if anchor is None:
+        raise refusal("--against", "a comparison needs a profile", "Add -p PROFILE.")
+    notes: list[str] = []
+    with checked_out(name, anchor) as revision:
+
+        def note(error: InputError) -> None:
+            notes.append(revision.described(str(error).partition("\n")[0]))
+
+        @functools.cache
+        def profile_then(path: Path) -> Profile | None:
+            if revision.then(path) == path and not path.is_relative_to(revision.copy):
+                notes.append(f"{path} is outside the repository, so it counts as unchanged.")
+            try:
+                return load_profile(revision.then(path))
+            except InputError as error:
+                note(error)
+                return None
+
+        try:
+            earlier = hosts if target.is_one_machine else _hosts_then(revision, target)
+        except InputError as error:
+            note(error)
+            earlier = []
+        profiles = {
+            host.name: profile_then(host.profile) if host.profile else None for host in earlier
+        }
+    present = {host.name for host in hosts}
+    left = tuple(each for each, profile in profiles.items() if profile and each not in present)
+    return Baseline(name, profiles, left, tuple(notes))
+
+
+def _hosts_then(revision: Revision, target: Target) -> list[Host]:
+    path = revision.then(target.inventory_path)
+    if not path.exists():
+        raise refusal("", f"{revision.name} has no {target.inventory_path}.")
+    finder = functools.partial(recorded_nodes, path.parent / "snapshots")
+    hosts = read_hosts(path, finder, lambda _: None)
+    return [replace(host, profile=host.profile or target.profile) for host in hosts]

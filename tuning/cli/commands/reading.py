@@ -1,7 +1,5 @@
 """The commands that look at hosts and change nothing on them."""
 
-from __future__ import annotations
-
 import contextlib
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from rich.text import Text
 from tuning.cli import documents
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code, host_entry
-from tuning.cli.options import PATH, format_option, output_option
+from tuning.cli.options import flag, format_option, output_option, path_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
@@ -81,9 +79,8 @@ def render(target: Target, folder: Path, output: Output) -> int:
             files[job.name] = export.write_files(job, home)
             output.show([f"Wrote {counted(len(files[job.name]), 'file')} to {home}"])
     if files:
-        output.show(
-            ["The boot unit adds the rest on the machine: kubelet's flag and the disks' controls."]
-        )
+        rest = "The boot unit adds the rest on the machine: kubelet's flag and the disks' controls."
+        output.show([rest])
     output.document(hosts=[{**host_entry(job), "files": files.get(job.name, [])} for job in jobs])
     return _finish(jobs, output)
 
@@ -95,22 +92,21 @@ def _watch_seconds(_context: click.Context, _option: click.Parameter, text: str 
         seconds = parse_time(text, may_be_zero=False)
         if SHORTEST_WATCH <= seconds <= LONGEST_WATCH:
             return seconds
-    raise click.BadParameter(
-        f"{text!r} is not a number of seconds from {SHORTEST_WATCH} to {LONGEST_WATCH}."
-    )
+    wanted = f"a number of seconds from {SHORTEST_WATCH} to {LONGEST_WATCH}"
+    raise click.BadParameter(f"{text!r} is not {wanted}.")
 
 
 @click.command()
 @target_options
-@click.option("-v", "--verbose", is_flag=True, help="List the checks that hold, too.")
-@click.option("--pods", "with_pods", is_flag=True, help="List each pod's class, CPUs and rule.")
+@flag("-v", "--verbose", help="List the checks that hold, too.")
+@flag("--pods", "with_pods", help="List each pod's class, CPUs and rule.")
 @click.option(
     "--noise",
     metavar="SECONDS",
     callback=_watch_seconds,
     help="Watch the isolated CPUs, and report the tasks, interrupts and ticks there.",
 )
-@click.option("--kubeconfig", type=PATH, help="Also check each Node in this cluster.")
+@path_option("--kubeconfig", help="Also check each Node in this cluster.")
 @click.option("--context", help="Also check each Node in this context's cluster.")
 @format_option
 def verify(

@@ -1,11 +1,7 @@
 """`nodetune status`. It avoids the other commands' helpers, which take long to load."""
 
-from __future__ import annotations
-
-import contextlib
 import gc
 import json
-from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -14,22 +10,10 @@ import click
 from tuning.fleet.views import status as status_display
 
 
-@contextlib.contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Parsed JSON has no cycles, and looking for them takes longer than the parsing."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 @click.command()
 @click.argument("name", metavar="[NODE]", required=False)
 @click.option(
-    "--kubeconfig",
-    type=click.Path(path_type=Path),
-    help="[default: KUBECONFIG, or ~/.kube/config]",
+    "--kubeconfig", type=click.Path(path_type=Path), help="[default: KUBECONFIG, or ~/.kube/config]"
 )
 @click.option("--context", help="A context other than the current one.")
 @click.option("-l", "--selector", default="", help="Only nodes with these labels, as for kubectl.")
@@ -46,7 +30,8 @@ def status(
     """Show the cluster's nodes, or one with its arithmetic. No SSH."""
     if name is not None and selector:
         raise click.UsageError("Give NODE or --selector, not both.")
-    with _no_cycle_collection():
+    gc.disable()  # parsed JSON has no cycles, and looking for them takes longer than the parsing
+    try:
         from tuning.fleet.cluster.status import Cluster
 
         cluster = Cluster(kubeconfig, context)
@@ -59,4 +44,6 @@ def status(
             lines = status_display.table_lines(nodes)
         else:
             lines = status_display.detail_lines(nodes[0], datetime.now(timezone.utc))
+    finally:
+        gc.enable()
     click.echo("\n".join(lines))

@@ -1,7 +1,5 @@
 """Kernel arguments, as the profile's own keys wherever those give the same words."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

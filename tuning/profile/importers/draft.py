@@ -1,7 +1,5 @@
 """A profile in the making: its values, where each came from, and what was left behind."""
 
-from __future__ import annotations
-
 import difflib
 from dataclasses import dataclass, field
 from typing import Union

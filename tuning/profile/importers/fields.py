@@ -44,8 +44,7 @@ class Field(Value):
 
     def switch(self, default: bool = False) -> bool:
         text = self.text(str(default))
-        is_on = truth(text)
-        if is_on is None:
+        if (is_on := truth(text)) is None:
             raise self.error(f"{text} is neither true nor false", "Write `true` or `false`.")
         return is_on
 
@@ -73,18 +72,12 @@ class Field(Value):
     def open_json(self) -> Field:
         """Kubernetes keeps documents inside annotations and ConfigMaps, as text."""
         if isinstance(self.data, str):
+            text, hook = self.data.strip() or "{}", self._without_repeats
             try:
-                self.data = json.loads(
-                    self.data.strip() or "{}",
-                    parse_int=str,
-                    parse_float=str,
-                    object_pairs_hook=self._without_repeats,
-                )
+                self.data = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=hook)
             except json.JSONDecodeError as error:
-                raise self.error(
-                    f"not valid JSON, at line {error.lineno} of this value: {error.msg}",
-                    "Check its commas, double quotes and brackets.",
-                ) from None
+                cause = f"not valid JSON, at line {error.lineno} of this value: {error.msg}"
+                raise self.error(cause, "Check its commas, double quotes and brackets.") from None
             except RecursionError:
                 raise self.error("the JSON is nested too deeply", "Flatten it.") from None
         return self

@@ -1,7 +1,5 @@
 """A node that was tuned by hand, as a profile that keeps it as it runs now."""
 
-from __future__ import annotations
-
 from tuning.features.kernel import knobs
 from tuning.features.kubelet.rules import STRICT, why_unusable
 from tuning.model import layout
@@ -16,12 +14,7 @@ from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 from tuning.profile.importers.hand_tuned_knobs import carry_knobs, spared_cpus
 
-_POLICIES = (
-    "cpuManagerPolicy",
-    "memoryManagerPolicy",
-    "topologyManagerPolicy",
-    "topologyManagerScope",
-)
+_POLICIES = ("cpuManagerPolicy", "memoryManagerPolicy", "topologyManagerPolicy")
 _COMMAND_LINE = "the kernel's command line"
 
 
@@ -90,7 +83,7 @@ def _partition(draft: Draft, snapshot: Snapshot, reserved: IdSet, is_static: boo
 
 def _kubelet(draft: Draft, snapshot: Snapshot, config: Fields) -> None:
     root = Field(config, lambda _: "", name="kubelet")
-    for name in _POLICIES:
+    for name in (*_POLICIES, "topologyManagerScope"):
         if config[name] != config_of.FIELDS[name][1]:
             draft.put(f"kubelet.{name}", config[name], root[name], "as kubelet has it")
     minor = config_of.minor_version(snapshot.kubelet)
@@ -104,13 +97,11 @@ def _kubelet(draft: Draft, snapshot: Snapshot, config: Fields) -> None:
     if config["evictionHard"].get(config_of.MEMORY_SIGNAL) not in ("100Mi", "0"):
         kubelet_fields.carry_eviction(draft, root)
     draft.lose(root["reservedMemory"], "nodetune divides it among the reserved CPUs' NUMA nodes.")
+    reason = "It names no CPUs, and stays in kubelet's files. See `reserved.cpus`."
+    if config["reservedSystemCPUs"]:
+        reason = "Kubelet ignores it beside reservedSystemCPUs."
     for name in ("kubeReserved", "systemReserved"):
-        draft.lose(
-            root[name]["cpu"],
-            "Kubelet ignores it beside reservedSystemCPUs."
-            if config["reservedSystemCPUs"]
-            else "It names no CPUs, and stays in kubelet's files. See `reserved.cpus`.",
-        )
+        draft.lose(root[name]["cpu"], reason)
         draft.lose_unread(root[name], "A profile has no key for it. It stays in kubelet's files.")
         if ("reserved", "cpuset") in draft.entries:
             draft.lose(root[f"{name}Cgroup"], "Kubelet refuses it beside reserved CPUs.")

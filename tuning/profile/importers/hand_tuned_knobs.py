@@ -1,6 +1,6 @@
 """A node's live knobs, where they are not as a kernel has them by default."""
 
-from __future__ import annotations
+from collections import Counter
 
 from tuning.features.kernel import knobs
 from tuning.features.kernel.huge_pages import found_counts
@@ -75,20 +75,17 @@ def _masks(draft: Draft, snapshot: Snapshot, quiet: IdSet) -> None:
         elif spared:
             reason = f"`kernel.{key}` spares exactly the quiet CPUs, and this spares others."
             draft.lose(_found(snapshot, target), reason)
-    if spared_cpus(snapshot, knobs.WRITEBACK) not in (
-        EMPTY,
-        spared_cpus(snapshot, knobs.WORKQUEUES),
-    ):
+    writeback = spared_cpus(snapshot, knobs.WRITEBACK)
+    if writeback and writeback != spared_cpus(snapshot, knobs.WORKQUEUES):
         reason = "A profile gives all workqueues one mask."
         draft.lose(_found(snapshot, knobs.WRITEBACK), reason)
 
 
 def _huge_pages(draft: Draft, snapshot: Snapshot) -> None:
-    at_boot: dict[object, int] = {}
+    at_boot: Counter[object] = Counter()
     for place, entry in draft.entries.items():
         if place[:2] == ("kernel", "hugePages") and place[-1] == "size":
-            count = int(draft.entries[(*place[:-1], "count")].value)
-            at_boot[entry.value] = at_boot.get(entry.value, 0) + count
+            at_boot[entry.value] += int(draft.entries[(*place[:-1], "count")].value)
     counts = found_counts(snapshot.values)
     for (node, size_bytes), count in sorted(counts.items()):
         size, found = exact_bytes(size_bytes), _found(snapshot, knobs.huge_pages(node, size_bytes))

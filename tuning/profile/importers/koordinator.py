@@ -1,7 +1,5 @@
 """Koordinator's NodeSLO and the configuration of its slo-controller."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from decimal import Decimal
@@ -25,12 +23,8 @@ _CONFIG_LOSSES = {
     "cpu-normalization-config": _SCALING,
     "resource-amplification-config": _SCALING,
 }
-CONFIG_KEYS = (
-    "colocation-config",
-    "resource-threshold-config",
-    "resource-qos-config",
-    *_CONFIG_LOSSES,
-)
+_CARRIED_CONFIGS = ("colocation-config", "resource-threshold-config", "resource-qos-config")
+CONFIG_KEYS = (*_CARRIED_CONFIGS, *_CONFIG_LOSSES)
 _SLO_LOSSES = {
     "cpuBurstStrategy": _BURST,
     "systemStrategy": _SYSTEM,

@@ -1,7 +1,5 @@
 """Koordinator's blkioQOS blocks, as one `blkio` entry for each disk or volume group."""
 
-from __future__ import annotations
-
 from tuning.model.quantity import exact_bytes
 from tuning.profile.importers.draft import Draft, Place
 from tuning.profile.importers.fields import Field

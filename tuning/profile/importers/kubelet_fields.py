@@ -1,7 +1,5 @@
 """The parts of a KubeletConfiguration that a profile has keys for."""
 
-from __future__ import annotations
-
 from tuning.features.kubelet.rules import CPU_OPTIONS, MAX_NUMA_NODES, TOPOLOGY_OPTIONS
 from tuning.model.kube.kubelet_config import MEMORY_SIGNAL
 from tuning.model.quantity import exact_bytes, parse_bytes

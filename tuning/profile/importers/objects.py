@@ -1,7 +1,5 @@
 """Which of a file's objects to import, and by which importer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,21 +1,12 @@
 """OpenShift's PerformanceProfile, as a profile that gives what its operator renders."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 from tuning.features.kubelet.rules import FULL_CORES, STRICT, option_clashes
 from tuning.model.idset import EMPTY, IdSet, format_list
-from tuning.profile.importers import kubelet_fields
-from tuning.profile.importers.command_line import (
-    Word,
-    carry_command_line,
-    huge_page_homes,
-    page_size,
-    put_huge_pages,
-    words,
-)
+from tuning.profile.importers import command_line, kubelet_fields
+from tuning.profile.importers.command_line import Word, carry_command_line, page_size, words
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 
@@ -50,16 +41,14 @@ _NO_KEY = {
 }
 
 
-@dataclass(frozen=True)
-class _Cpus:
+class _Cpus(NamedTuple):
     reserved: IdSet
     isolated: IdSet
     shared: IdSet
     ovs: IdSet
 
 
-@dataclass(frozen=True)
-class _Hints:
+class _Hints(NamedTuple):
     real_time: bool
     high_power: bool
     per_pod_power: bool
@@ -104,12 +93,8 @@ def _cpus(cpu: Field) -> _Cpus:
 
 
 def _hints(given: Field) -> _Hints:
-    hints = _Hints(
-        given["realTime"].switch(True),
-        given["highPowerConsumption"].switch(),
-        given["perPodPowerManagement"].switch(),
-        given["mixedCpus"].switch(),
-    )
+    off_by_default = ("highPowerConsumption", "perPodPowerManagement", "mixedCpus")
+    hints = _Hints(given["realTime"].switch(True), *(given[key].switch() for key in off_by_default))
     if hints.high_power and hints.per_pod_power:
         cause = "OpenShift refuses it beside highPowerConsumption"
         raise given["perPodPowerManagement"].error(cause, "Keep one of the two.")
@@ -117,11 +102,8 @@ def _hints(given: Field) -> _Hints:
 
 
 def _reserved(draft: Draft, cpu: Field, cpus: _Cpus, hints: _Hints) -> None:
-    parts = {
-        "reserved": cpus.reserved,
-        "shared": cpus.shared if hints.mixed_cpus else EMPTY,
-        "ovsDpdk": cpus.ovs,
-    }
+    shared = cpus.shared if hints.mixed_cpus else EMPTY
+    parts = {"reserved": cpus.reserved, "shared": shared, "ovsDpdk": cpus.ovs}
     why = " + ".join(cpu[name].name for name, each in parts.items() if each)
     draft.put("reserved.cpuset", format_list(EMPTY.union(*parts.values())), why=why)
     draft.put("reserved.confine", True, why="in place of systemd.cpu_affinity")
@@ -165,12 +147,8 @@ def _kubelet(draft: Draft, given: Field, snippet: Field) -> None:
     kubelet_fields.carry_memory(draft, snippet, "500Mi")
     kubelet_fields.carry_eviction(draft, snippet, "100Mi")
     draft.lose(snippet["reservedMemory"], "nodetune works it out from `reserved.memory`.")
-    for name in (
-        "cpuManagerPolicy",
-        "cpuManagerReconcilePeriod",
-        "reservedSystemCPUs",
-        "topologyManagerPolicy",
-    ):
+    for_cpus = ("cpuManagerPolicy", "cpuManagerReconcilePeriod", "reservedSystemCPUs")
+    for name in (*for_cpus, "topologyManagerPolicy"):
         draft.lose(snippet[name], "OpenShift overwrites it too.")
 
 
@@ -245,46 +223,39 @@ def _huge_pages_by_node(draft: Draft, section: Field) -> None:
         size, node = _size(page["size"]), page["node"].number() if page["node"].is_given else None
         if pages.setdefault((size, node), page) is not page:
             raise page.error("an earlier entry has the same size and node", "Keep one of the two.")
-    at_boot = huge_page_homes(draft)  # additionalKernelArgs can ask for pages too
+    at_boot = command_line.huge_page_homes(draft)  # additionalKernelArgs can ask for pages too
     for (size, node), page in pages.items():
         if node is not None and {(size, None), (size, node)} & at_boot:
             reason = f"This node gets {size} pages at boot already. Give each node one count."
             draft.lose(page, reason)
         elif node is not None:
-            put_huge_pages(draft, size, page["count"].number(0), node, page["size"], at_boot=False)
+            count = page["count"].number(0)
+            command_line.put_huge_pages(draft, size, count, node, page["size"], at_boot=False)
 
 
 def _command_line(spec: Field, cpus: _Cpus, hints: _Hints) -> list[Word]:
     quiet, balance = format_list(cpus.isolated | cpus.ovs), spec["cpu"]["balanceIsolated"]
     flags = "managed_irq" if balance.switch(True) else "managed_irq,domain"
+    for_irqs = format_list(cpus.reserved | cpus.isolated | cpus.shared)
     line = [
         Word(f"isolcpus={flags},{quiet}", balance),
         *words(f"nohz_full={quiet} rcu_nocbs={quiet} nohz=on skew_tick=1", _ALWAYS),
-        Word(
-            f"irqaffinity={format_list(cpus.reserved | cpus.isolated | cpus.shared)}",
-            why="reserved, isolated and shared CPUs",
-        ),
+        Word(f"irqaffinity={for_irqs}", why="reserved, isolated and shared CPUs"),
     ]
+    if hints.real_time:
+        line += words("nosoftlockup rcutree.kthread_prio=11", "realTime")
     # The file names no processor. A kernel ignores the arguments of another vendor's drivers.
-    is_x86 = spec["kernelPageSize"].choice("4k", "64k") == "4k"
-    both = hints.real_time and hints.high_power
-    for text, why, applies in (
-        ("nosoftlockup rcutree.kthread_prio=11", "realTime", hints.real_time),
-        ("iommu=pt intel_iommu=on", "x86", is_x86),
-        ("tsc=reliable nmi_watchdog=0 mce=off", "realTime, x86", is_x86 and hints.real_time),
-        (
-            "processor.max_cstate=1 intel_idle.max_cstate=0",
-            "highPowerConsumption, x86",
-            is_x86 and hints.high_power,
-        ),
-        ("idle=poll", "highPowerConsumption with realTime, x86", is_x86 and both),
-        (
-            "intel_pstate=passive amd_pstate=passive",
-            "perPodPowerManagement, x86",
-            is_x86 and hints.per_pod_power,
-        ),
-    ):
-        line += words(text, why) if applies else []
+    if spec["kernelPageSize"].choice("4k", "64k") == "4k":
+        line += words("iommu=pt intel_iommu=on", "x86")
+        if hints.real_time:
+            line += words("tsc=reliable nmi_watchdog=0 mce=off", "realTime, x86")
+        if hints.high_power:
+            why = "highPowerConsumption, x86"
+            line += words("processor.max_cstate=1 intel_idle.max_cstate=0", why)
+        if hints.high_power and hints.real_time:
+            line += words("idle=poll", "highPowerConsumption with realTime, x86")
+        if hints.per_pod_power:
+            line += words("intel_pstate=passive amd_pstate=passive", "perPodPowerManagement, x86")
     default = spec["hugepages"]["defaultHugepagesSize"]
     if default.is_given:
         line.append(Word(f"default_hugepagesz={_size(default)}", default))
@@ -300,9 +271,8 @@ def _command_line(spec: Field, cpus: _Cpus, hints: _Hints) -> list[Word]:
 def _leave_behind(draft: Draft, spec: Field, hints: _Hints) -> None:
     for name, reason in _NO_KEY.items():
         draft.lose(spec[name], reason)
-    draft.lose(
-        spec["cpu"]["offlined"], "nodetune takes no CPU offline. Pods will use those that are on."
-    )
+    reason = "nodetune takes no CPU offline. Pods will use those that are on."
+    draft.lose(spec["cpu"]["offlined"], reason)
     no_kernels = "nodetune installs no kernel. Install it with the distribution's packages."
     if spec["realTimeKernel"]["enabled"].switch():
         draft.lose(spec["realTimeKernel"]["enabled"], no_kernels)
@@ -315,11 +285,9 @@ def _leave_behind(draft: Draft, spec: Field, hints: _Hints) -> None:
         "load balancing, quotas and power do nothing, and pods must not name that class.",
         "OpenShift also chooses a P-state driver's mode, the energy bias, kernel threads' "
         "priorities and a 5s reconcile period for kubelet. nodetune leaves those alone.",
-    ]
-    draft.notes.append(
         "OpenShift's TuneD profile builds on network-latency, whose arguments vary by release and "
-        "are left out, such as rcupdate.rcu_normal_after_boot=1. Compare a node's /proc/cmdline."
-    )
+        "are left out, such as rcupdate.rcu_normal_after_boot=1. Compare a node's /proc/cmdline.",
+    ]
     if hints.real_time:
         draft.notes.append(
             "realTime also runs stalld, which nodetune does not. Install it: with "

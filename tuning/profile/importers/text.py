@@ -1,13 +1,11 @@
 """A draft as the text of a profile that loads."""
 
-from __future__ import annotations
-
 import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from tuning.model.errors import InputError, Problem
+from tuning.model.errors import Problem, refusal
 from tuning.profile.importers.draft import Draft, Entry, Loss, Place, Value
 from tuning.profile.models import ProfileFile
 from tuning.profile.values import truth
@@ -25,14 +23,13 @@ def settled_text(draft: Draft, problems_of: Callable[[str], Sequence[Problem]]) 
     while True:
         lines = list(_lines(draft))
         text = "".join(f"{line}\n" for line, _ in lines)
-        problems = problems_of(text)
-        if not problems:
+        if not (problems := problems_of(text)):
             return text
         withdrawn = [_withdraw(draft, each, lines) for each in problems]
         if not any(withdrawn):
             cause = f"the imported profile would not load: {problems[0].cause}"
             fix = "Remove what leads to this from the input, and import it again."
-            raise InputError(Problem(problems[0].field, cause, fix))
+            raise refusal(problems[0].field, cause, fix)
 
 
 def _withdraw(draft: Draft, problem: Problem, lines: Sequence[Line]) -> bool:
@@ -102,13 +99,10 @@ def _leaf(label: str, entry: Entry, place: Place) -> Iterator[Line]:
 
 
 def _scalar(value: Value) -> str:
-    is_plain = (
-        isinstance(value, str)
-        and re.fullmatch(r"[A-Za-z/][\w./=,-]*|[0-9.]+(%|[KMGT]i|[mu]?s|m)", value, re.ASCII)
-        and truth(value) is None
-        and value.lower() != "null"
-    )
-    return str(value) if is_plain else json.dumps(value)
+    if not isinstance(value, str) or truth(value) is not None or value.lower() == "null":
+        return json.dumps(value)
+    is_plain = re.fullmatch(r"[A-Za-z/][\w./=,-]*|[0-9.]+(%|[KMGT]i|[mu]?s|m)", value, re.ASCII)
+    return value if is_plain else json.dumps(value)
 
 
 def _one_line(text: str) -> str:

@@ -1,7 +1,5 @@
 """The variables of TuneD's cpu-partitioning, as a profile that does what TuneD does with them."""
 
-from __future__ import annotations
-
 import re
 
 from tuning.model.idset import EMPTY, HIGHEST_ID, IdSet, format_list, parse_list, parse_mask
@@ -30,6 +28,7 @@ _SYSCTLS = {
 }
 _QUOTES = "\"'“”‘’"
 _LONGEST_VALUE = 1 << 16
+_IDLE_FIX = "Give a time as `kernel.power.all.maxIdleLatency`; C-states differ between machines."
 _LIST_FIX = "Write a list such as 2-23,^12, or a mask such as 0xfffffc."
 
 
@@ -69,12 +68,10 @@ def import_tuned(text: str, file: str) -> Draft:
     isolcpus = _isolcpus(draft, quiet, no_balance, managed)
     carry_command_line(draft, [*isolcpus, *words(_ARGUMENTS, _ALWAYS)], quiet)
     for name, unused in variables.items():
-        draft.lose_unread(
-            unused,
-            "Give a time as `kernel.power.all.maxIdleLatency`; C-states differ between machines."
-            if name == "max_power_state"
-            else "It is not one of the variables that cpu-partitioning asks for.",
-        )
+        reason = "It is not one of the variables that cpu-partitioning asks for."
+        if name == "max_power_state":
+            reason = _IDLE_FIX
+        draft.lose_unread(unused, reason)
     draft.notes += [
         "cpu-partitioning also sets the energy bias, the lowest P-state, KSM and machine-check "
         "polling, and moves running kernel threads. nodetune leaves those alone.",
@@ -158,11 +155,8 @@ def _cpus(draft: Draft, given: Field) -> IdSet:
             " It keeps some cores of each socket for the host. The nearest is `reserved.cpus` with "
             "`placement: spread`, a size for `pools.shared`, and `isolated: {cpus: rest}`."
         )
-        draft.lose(
-            given,
-            "Only TuneD can work this out, on the machine. Write the list in its place."
-            + (hint if "calc_isolated_cores" in text else ""),
-        )
+        reason = "Only TuneD can work this out, on the machine. Write the list in its place."
+        draft.lose(given, reason + (hint if "calc_isolated_cores" in text else ""))
         return EMPTY
     try:
         cpus = parse_tuned_list(text)

@@ -16,7 +16,7 @@ from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.offline.saved_plan import Reviewed
-from tuning.fleet.rollout import runs
+from tuning.fleet.rollout.runs import Run, run_to_undo
 from tuning.fleet.rules import DRAIN, REBOOT
 from tuning.fleet.views import plan as display
 from tuning.model.errors import refusal
@@ -55,7 +55,7 @@ def rollback(
 ) -> int:
     """Go back to before the last apply."""
     _require_choice(target, every_host or run_id is not None)
-    undone = None if run_id is None else runs.run_to_undo(run_id)
+    undone = None if run_id is None else run_to_undo(run_id)
     return _change(Goal.ROLLBACK, target, choices, output, undone=undone)
 
 
@@ -114,7 +114,7 @@ def _change(
     choices: Choices,
     output: Output,
     reviewed: dict[str, Reviewed] | None = None,
-    undone: runs.Run | None = None,
+    undone: Run | None = None,
     undo: bool = False,
 ) -> int:
     target.require_live(goal.value)

@@ -24,15 +24,8 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.rollout import runs, unchecked
 from tuning.fleet.rollout.engine import Rollout
 from tuning.fleet.rules import DRAIN, REBOOT, Rules, parse_share, parse_time, parse_words
+from tuning.fleet.transport import pyinfra_internals as internals
 from tuning.fleet.transport.link import Link, address_of
-from tuning.fleet.transport.pyinfra_internals import (
-    Callback,
-    has_operations,
-    has_run_commands,
-    is_executing,
-    is_verbose,
-    outer_operation,
-)
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.rollout import blocker_lines, disruption_lines, left_out_lines
 from tuning.model.errors import InputError
@@ -62,9 +55,8 @@ class _Fleet:
 
     def _begin(self) -> Rollout:
         jobs = list(self.jobs.values())
-        plans = {
-            (job.name, self.link.address(job)): job.transition for job in jobs if job.found.plan
-        }
+        planned = [job for job in jobs if job.found.plan]
+        plans = {(job.name, self.link.address(job)): job.transition for job in planned}
         try:
             self._run = runs.resumed_or_new(Goal.APPLY, plans)
             self._run.lock()
@@ -74,16 +66,15 @@ class _Fleet:
         marks = unchecked.find({name: address_of(name, each.data) for name, each in others.items()})
         dead = [name for name in marks if others[name] in current_state.failed_hosts]
         rollout = Rollout(jobs, {}, self.link, self.rules, self._run, logger.info, dead)
-        for line in (
-            blocker_lines(rollout.blockers) if rollout.blockers else left_out_lines(list(marks))
-        ):
+        lines = blocker_lines(rollout.blockers) if rollout.blockers else left_out_lines(list(marks))
+        for line in lines:
             logger.warning(line)
         logger.info("\n".join([f"Run {self._run.id}", *disruption_lines(rollout)]))
         return rollout
 
     def refresh(self, host: Host) -> None:
         """Once the host's earlier operations have run."""
-        if has_run_commands(host):
+        if internals.has_run_commands(host):
             earlier = self.jobs[host.name]
             job = self.jobs[host.name] = earlier.unread()
             self.link.read(job)
@@ -129,17 +120,17 @@ class _Fleet:
 @operation()
 def _refresh(fleet: _Fleet) -> Generator[StringCommand, None, None]:
     """An operation of its own, so that hosts are read in parallel. It changes nothing."""
-    if is_executing(ctx_host.get()):
+    if internals.is_executing(ctx_host.get()):
         fleet.refresh(ctx_host.get())
     yield from ()
 
 
-@outer_operation  # the transaction is nested in it
+@internals.outer_operation  # the transaction is nested in it
 def _roll_out(fleet: _Fleet) -> Generator[StringCommand, None, None]:
     """No change yields no command."""
     job = fleet.jobs[current_host.name]
     if job.has_work or job.name in fleet.unplanned:
-        yield Callback(lambda _arguments: fleet.update(job))
+        yield internals.Callback(lambda _arguments: fleet.update(job))
 
 
 def _say(lines: Iterable[Any]) -> None:
@@ -147,7 +138,7 @@ def _say(lines: Iterable[Any]) -> None:
 
 
 def _say_plan(job: Job) -> None:
-    _say(display.plan_lines(job, current_state.config.DIFF, is_verbose(ctx_host.get())))
+    _say(display.plan_lines(job, current_state.config.DIFF, internals.is_verbose(ctx_host.get())))
 
 
 def _setting(name: str, parse: Callable[[str], Any]) -> Any:
@@ -158,31 +149,18 @@ def _setting(name: str, parse: Callable[[str], Any]) -> Any:
         raise DeployError(f"{current_host.name}: nodetune_{name}: {error}") from None
 
 
-def _rules_from_host_data() -> Rules:
-    values = {name: _setting(name, parse) for name, parse in _RULES.items()}
-    return Rules(**{name: value for name, value in values.items() if value is not None})
-
-
 def _job_from_host_data(profile: str | os.PathLike[str] | None, allow_drain: bool) -> Job:
-    data = current_host.data
+    name, data = current_host.name, current_host.data
     path = profile or data.get("nodetune_profile")
     if not path:
-        raise DeployError(
-            f"{current_host.name} has no profile. Set `nodetune_profile` in its data."
-        )
+        raise DeployError(f"{name} has no profile. Set `nodetune_profile` in its data.")
     try:
         loaded = _load_profile(Path(path))
     except InputError as error:
         raise DeployError(str(error)) from None
     allowed = _setting("allow", lambda text: parse_words(text, (DRAIN, REBOOT))) or ()
-    return Job(
-        current_host.name,
-        Goal.APPLY,
-        loaded,
-        allow_drain=allow_drain or DRAIN in allowed,
-        may_sudo=data.get("nodetune_sudo", True),
-        allow_reboot=REBOOT in allowed and current_host.name != "@local",
-    )
+    may_drain, may_reboot = allow_drain or DRAIN in allowed, REBOOT in allowed and name != "@local"
+    return Job(name, Goal.APPLY, loaded, may_drain, data.get("nodetune_sudo", True), may_reboot)
 
 
 @functools.cache
@@ -193,22 +171,23 @@ def _fleets_of(inventory: object) -> list[_Fleet]:
 @deploy("nodetune")
 def tune(profile: str | os.PathLike[str] | None = None, allow_drain: bool = False) -> None:
     """Tune the current host to `profile`, or to the one in its `nodetune_profile` data."""
-    job, rules = _job_from_host_data(profile, allow_drain), _rules_from_host_data()
+    job = _job_from_host_data(profile, allow_drain)
+    given = {name: _setting(name, parse) for name, parse in _RULES.items()}
+    rules = Rules(**{name: value for name, value in given.items() if value is not None})
     fleets = _fleets_of(current_state.inventory)
     if all(job.name in each.jobs for each in fleets):  # a host's second call is a run of its own
         fleets.append(_Fleet(rules))
     fleet = next(each for each in fleets if job.name not in each.jobs)
     if rules != fleet.rules:
-        raise DeployError(
-            f"{job.name} has other rollout settings than the rest. Give them once, with --data."
-        )
+        fix = "Give them once, with --data."
+        raise DeployError(f"{job.name} has other rollout settings than the rest. {fix}")
     fleet.link.hosts[job.name] = ctx_host.get()
     fleet.link.read(job)
     if job.state.error:
         raise DeployError(job.state.error)  # before any operation runs, on any host
     fleet.jobs[job.name] = job
     _say_plan(job)
-    if has_operations(ctx_host.get()):
+    if internals.has_operations(ctx_host.get()):
         fleet.provisional.add(job.name)
         _refresh(name="Read the node again if it was changed", fleet=fleet)
     _roll_out(name="Tune the node", fleet=fleet, _serial=True)

@@ -129,17 +129,13 @@ class Job:
         if self.goal is Goal.ROLLBACK and not self._goes_back(snapshot):
             found.changes = []
         notes = [snapshot.note] if snapshot.note else []
-        found.warnings += [
-            *notes,
-            *plan.warnings,
-            *diff.diff_warnings(found.changes, plan.desired, snapshot, live),
-        ]
+        of_changes = diff.diff_warnings(found.changes, plan.desired, snapshot, live)
+        found.warnings += [*notes, *plan.warnings, *of_changes]
         if live:
             found.checks = verify(plan.desired, snapshot, live, plan.conflicts)
         if not self.has_work:
             self.state.result = Result.UNCHANGED
-        obstacle = self.undoes and self.undoes.obstacle(snapshot.ledger)
-        if obstacle:
+        if self.undoes and (obstacle := self.undoes.obstacle(snapshot.ledger)):
             self.record(Outcome(Result.SKIPPED, obstacle))
 
     def require_quiet_cpus(self) -> None:
@@ -228,13 +224,12 @@ class Job:
         return pod_rows(*self.planned, live) if self.found.plan and live else []
 
     def request(self) -> Request:
-        return Request(self.goal.value) if self.is_switch else Request("converge", self._order())
-
-    def _order(self) -> Order:
+        if self.is_switch:
+            return Request(self.goal.value)
         desired, snapshot = self.planned
         may_drain = self.allow_drain and (self.state.drained or self.found.node is None)
         goes_back = self.goal is Goal.ROLLBACK and self._goes_back(snapshot)
-        return Order(desired, diff.fingerprint(snapshot), may_drain, goes_back)
+        return Request("converge", Order(desired, diff.fingerprint(snapshot), may_drain, goes_back))
 
     def fail(self, error: str, input_is_bad: bool = False) -> None:
         self.state.result, self.state.error = Result.FAILED, error
@@ -261,10 +256,8 @@ class Job:
         cause = state.error or self._named("the run was stopped by failures")
         if undone.error or undone.result is Result.SKIPPED:
             why = (undone.error or "it was not started").removeprefix(f"{self.name}: ")
-            verdict = (
-                "It was rolled back, but" if undone.is_committed else "It was not rolled back:"
-            )
-            self.fail(f"{cause}\n  {verdict} {why}")
+            verdict = "was rolled back, but" if undone.is_committed else "was not rolled back:"
+            self.fail(f"{cause}\n  It {verdict} {why}")
         else:
             state.error, state.result = f"{cause}\n  It was rolled back.", Result.ROLLED_BACK
 

@@ -23,9 +23,8 @@ class Transition:
 
     def was_last(self, ledger: Ledger) -> bool:
         """Whether the ledger's one step back is this transition's."""
-        return ledger.previous is not None and self == Transition(
-            ledger.previous.intent, ledger.current.intent
-        )
+        previous, current = ledger.previous, ledger.current
+        return previous is not None and self == Transition(previous.intent, current.intent)
 
     def obstacle(self, ledger: Ledger) -> str | None:
         """Why this transition is neither undone already, nor can be."""

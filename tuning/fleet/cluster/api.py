@@ -14,11 +14,10 @@ class ClusterApi(Client):
         try:
             super().__init__(files, context)
         except KubeconfigError as cause:
-            raise refusal(
-                "",
-                f"the kubeconfig {files} cannot be used: {cause}",
-                "Check --kubeconfig and --context, and the inventory's `kubeconfig` and `context`.",
-            ) from None
+            fix = (
+                "Check --kubeconfig and --context, and the inventory's `kubeconfig` and `context`."
+            )
+            raise refusal("", f"the kubeconfig {files} cannot be used: {cause}", fix) from None
 
     def nodes(self) -> list[Node]:
         return self.items(node_from, NODES)
@@ -28,10 +27,8 @@ class ClusterApi(Client):
 
     def set_cordon(self, node: Node, is_on: bool) -> None:
         """Fails with 409 if the Node has changed since it was read."""
-        patch = {
-            "metadata": {"resourceVersion": node.version},
-            "spec": {"unschedulable": is_on or None},
-        }
+        spec = {"unschedulable": is_on or None}
+        patch = {"metadata": {"resourceVersion": node.version}, "spec": spec}
         self.call(dict, "PATCH", f"{NODES}/{node.name}", patch, fieldManager=FIELD_MANAGER)
 
     def pods(self, node: str) -> list[NodePod]:

@@ -94,15 +94,11 @@ class Client:
             "User-Agent": f"nodetune/{tuning.__version__}",
         }
         given = urlencode({key: each for key, each in query.items() if each}, errors="replace")
+        url = f"{self.server}{path}?{given}".removesuffix("?")
+        options = {"headers": headers, "timeout": _TIMEOUT, "retries": self._retries}
         try:
-            return self._pool.urlopen(
-                method,
-                f"{self.server}{path}?{given}".removesuffix("?"),
-                body=None if body is None else json.dumps(body),
-                headers=headers,
-                timeout=_TIMEOUT,
-                retries=self._retries,
-            )
+            text = None if body is None else json.dumps(body)
+            return self._pool.urlopen(method, url, body=text, **options)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = getattr(error, "reason", None) or error
             raise ApiError(self.name, 0, str(cause.__cause__ or cause)) from None
@@ -137,6 +133,5 @@ def _in_background(call: Callable[[], T]) -> Future[T]:
 def _explanation(status: dict[str, Any]) -> str:
     """A refused eviction names its disruption budget only among the causes."""
     causes = [each.get("message", "") for each in status.get("details", {}).get("causes", ())]
-    return " ".join(
-        [status["message"], *(each for each in causes if each not in status["message"])]
-    )
+    message = status["message"]
+    return " ".join([message, *(each for each in causes if each not in message)])

@@ -30,9 +30,8 @@ class NodePod:
 
 def pod_from(manifest: dict[str, Any]) -> NodePod:
     metadata, spec = manifest["metadata"], manifest["spec"]
-    owners = [
-        each["kind"] for each in metadata.get("ownerReferences", ()) if each.get("controller")
-    ]
+    references = metadata.get("ownerReferences", ())
+    owners = [each["kind"] for each in references if each.get("controller")]
     has_scratch = any("emptyDir" in volume for volume in spec.get("volumes", ()))
     return NodePod(
         metadata["namespace"],
@@ -54,19 +53,14 @@ def _tolerates_cordon(toleration: dict[str, Any]) -> bool:
 
 def to_evict(pods: Collection[NodePod], first_seen: Collection[str]) -> list[NodePod]:
     """A pod that ignores the cordon would come back for ever, so it is evicted only once."""
-    return [
-        pod for pod in pods if not pod.stays and (pod.uid in first_seen or not pod.ignores_cordon)
-    ]
+    movable = (pod for pod in pods if not pod.stays)
+    return [pod for pod in movable if pod.uid in first_seen or not pod.ignores_cordon]
 
 
 def objection(pods: Collection[NodePod], accepted: Collection[str]) -> str | None:
     """Why these pods may not be evicted, with the fix."""
-    losses = [
-        (pod, loss)
-        for pod in pods
-        for loss in pod.losses
-        if loss not in accepted and not pod.is_leaving
-    ]
+    remaining = (pod for pod in pods if not pod.is_leaving)
+    losses = [(pod, loss) for pod in remaining for loss in pod.losses if loss not in accepted]
     if not losses:
         return None
     words = ",".join(sorted({*accepted, *(loss for _, loss in losses)}))

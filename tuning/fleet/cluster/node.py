@@ -49,6 +49,8 @@ def node_from(manifest: dict[str, Any]) -> Node:
     metadata, status = manifest["metadata"], manifest.get("status", {})
     info = status.get("nodeInfo", {})
     conditions = {each["type"]: each["status"] for each in status.get("conditions") or ()}
+    managed = metadata.get("managedFields") or ()
+    specs = ((each, each.get("fieldsV1", {}).get("f:spec", {})) for each in managed)
     return Node(
         metadata["name"],
         metadata["resourceVersion"],
@@ -56,11 +58,7 @@ def node_from(manifest: dict[str, Any]) -> Node:
         info.get("bootID", ""),
         conditions.get("Ready") == "True",
         bool(manifest.get("spec", {}).get("unschedulable")),
-        frozenset(
-            each.get("manager", "")
-            for each in metadata.get("managedFields") or ()
-            if "f:unschedulable" in each.get("fieldsV1", {}).get("f:spec", {})
-        ),
+        frozenset(each.get("manager", "") for each, spec in specs if "f:unschedulable" in spec),
         status.get("allocatable", {}),
     )
 
@@ -75,10 +73,8 @@ def node_of(nodes: Sequence[Node], cluster: str, uuid: str, boot_id: str, to_dra
     """Clones share a system UUID, so a Node to drain must also report the machine's boot id."""
     alike = [node for node in nodes if uuid and node.system_uuid == uuid.lower()]
     if not alike:
-        raise HostError(
-            f"no Node of {cluster} has its system UUID, {uuid or 'which is empty'}\n"
-            f"{_WRONG_CLUSTER}"
-        )
+        cause = f"no Node of {cluster} has its system UUID, {uuid or 'which is empty'}"
+        raise HostError(f"{cause}\n{_WRONG_CLUSTER}")
     node = by_boot_id(alike).get(boot_id)
     if node is None and (to_drain or len(alike) > 1):
         raise HostError(

@@ -100,11 +100,8 @@ def _status(text: str) -> NodeStatus:
     sets, figures = _sets(data.pop("sets", {})), data.pop("figures", [])
     if not isinstance(figures, list):
         raise ValueError("its figures are not a list")
-    return replace(
-        codec.decode(NodeStatus, data, strict=False),
-        sets=sets,
-        figures=tuple(map(_figure, figures)),
-    )
+    status = codec.decode(NodeStatus, data, strict=False)
+    return replace(status, sets=sets, figures=tuple(map(_figure, figures)))
 
 
 def _figure(data: Any) -> Figure:

@@ -41,11 +41,8 @@ def fit(
 
 
 def qos_class(containers: Sequence[Container]) -> str:
-    pairs = [
-        (each.requests.get(name, 0), each.limits.get(name, 0))
-        for each in containers
-        for name in _CORE
-    ]
+    amounts = [(each.requests, each.limits) for each in containers]
+    pairs = [(asked.get(name, 0), most.get(name, 0)) for asked, most in amounts for name in _CORE]
     if not any(map(any, pairs)):
         return "BestEffort"
     return "Guaranteed" if all(request == limit > 0 for request, limit in pairs) else "Burstable"
@@ -117,11 +114,8 @@ class _Aligner:
             except _MisfitError as misfit:
                 kind = "sidecar " if each.is_sidecar else "init " if each.is_init else ""
                 after = f" (after {', '.join(homes)})" if homes else ""
-                return Verdict(
-                    False,
-                    f"cannot align {kind}container {each.name}: {misfit}{after}",
-                    "init_container" if each.is_init else "container",
-                )
+                reason = f"cannot align {kind}container {each.name}: {misfit}{after}"
+                return Verdict(False, reason, "init_container" if each.is_init else "container")
             if each.is_sidecar or not each.is_init:
                 zones = tuple(self._charged(z, each.requests) if z is chosen else z for z in zones)
                 homes.append(f"{each.name} in {chosen}")
@@ -158,15 +152,11 @@ class _Aligner:
         for name in asked:
             if self.allocatable is not None and name not in (*_ON_EVERY_NODE, *self.allocatable):
                 raise _MisfitError(f"the node has no {name}")
-        aligned = {
-            name: amount
-            for name, amount in asked.items()
-            if name not in _STORAGE and (self._is_listed(name) or not self._is_excused(name))
-        }
+        excused = {name for name in asked if self._is_excused(name) and not self._is_listed(name)}
+        aligned = {name: asked[name] for name in asked if name not in (*_STORAGE, *excused)}
         shortages = []
         for zone in zones:
-            short = list(self._shortages(aligned, zone))
-            if not short:
+            if not (short := list(self._shortages(aligned, zone))):
                 return zone
             shortages.append(f"{zone} {' and '.join(short)}")
         raise _MisfitError("; ".join(shortages) or "the report has no NUMA zone")
@@ -181,10 +171,6 @@ class _Aligner:
                 yield f"has {has} of the {needs} {name} needed"
 
     def _charged(self, zone: Zone, requests: Amounts) -> Zone:
-        return Zone(
-            zone.id,
-            {
-                name: left - requests.get(name, 0) if self._is_counted(name) else left
-                for name, left in zone.available.items()
-            },
-        )
+        taken = {name: amount for name, amount in requests.items() if self._is_counted(name)}
+        left = {name: amount - taken.get(name, 0) for name, amount in zone.available.items()}
+        return Zone(zone.id, left)

@@ -40,9 +40,8 @@ def from_files(topology: Path | None, node: Path | None, warnings: list[str]) ->
         warnings.append(f"the report is of {name} and the Node is {other}; taken as one node")
         nodes = {name: value}
     if reports and nodes and not reports.keys() & nodes.keys():
-        raise refusal(
-            "", f"no Node in {node} has a report in {topology}", "Give both from one cluster."
-        )
+        fix = "Give both from one cluster."
+        raise refusal("", f"no Node in {node} has a report in {topology}", fix)
     return [
         _candidate(name, reports.get(name), _resource_names(nodes[name]) if name in nodes else None)
         for name in sorted({*reports, *nodes})

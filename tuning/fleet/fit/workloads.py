@@ -96,21 +96,16 @@ def _workload(
 
 def _container(value: Value, is_init: bool) -> Container:
     limits = _amounts(value["resources"]["limits"])
-    return Container(
-        value["name"].text(f"#{value.keys[-1]}"),
-        {**limits, **_amounts(value["resources"]["requests"])},
-        limits,
-        is_init,
-        is_init and value["restartPolicy"].text() == "Always",
-    )
+    name = value["name"].text(f"#{value.keys[-1]}")
+    requests = {**limits, **_amounts(value["resources"]["requests"])}
+    is_sidecar = is_init and value["restartPolicy"].text() == "Always"
+    return Container(name, requests, limits, is_init, is_sidecar)
 
 
 def _misspellings(container: Value) -> Iterator[str]:
     """A pod that seems to ask for nothing would fit anywhere."""
-    for holder, known in (
-        (container, ["resources"]),
-        (container["resources"], ["requests", "limits"]),
-    ):
+    levels = (container, ["resources"]), (container["resources"], ["requests", "limits"])
+    for holder, known in levels:
         for key, value in holder.entries().items():
             close = difflib.get_close_matches(key.lower(), known, 1, 0.8)
             if key in known or key == "claims":
@@ -139,7 +134,5 @@ def _quantities(amounts: Amounts) -> dict[str, str]:
 
 
 def _manifest(container: Container) -> dict[str, Any]:
-    return {
-        "resources": {"requests": _quantities(container.requests)},
-        "restartPolicy": "Always" if container.is_sidecar else None,
-    }
+    policy = "Always" if container.is_sidecar else None
+    return {"resources": {"requests": _quantities(container.requests)}, "restartPolicy": policy}

@@ -39,15 +39,11 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
             settings[name] = text
         elif name in valid:
             warnings.append(f"{name} is {text!r}, not one of {', '.join(valid[name])}; ignored")
-    state = _placement_state(value) if settings[names.PINNED_BY] == names.AGENT else None
-    return ZoneReport(
-        _zones(value["zones"], [] if state else warnings),  # the agent knows no highest zone
-        settings[names.POLICY],
-        settings[names.SCOPE],
-        settings[names.PINNED_BY],
-        state,
-        settings.get(names.MEMORY_POLICY) != "None" or not settings[names.PINNED_BY],
-    )
+    policy, scope, pinner = settings[names.POLICY], settings[names.SCOPE], settings[names.PINNED_BY]
+    state = _placement_state(value) if pinner == names.AGENT else None
+    zones = _zones(value["zones"], [] if state else warnings)  # the agent knows no highest zone
+    aligns_memory = settings.get(names.MEMORY_POLICY) != "None" or not pinner
+    return ZoneReport(zones, policy, scope, pinner, state, aligns_memory)
 
 
 def _zones(listed: Value, warnings: list[str]) -> tuple[Zone, ...]:
@@ -77,9 +73,8 @@ def _zone(id_: int, resources: Value) -> Zone:
             amount = -parse_millis(text[1:]) if text.startswith("-") else parse_millis(text)
             zone = Zone(id_, {**zone.available, each["name"].text(): amount})
         except NegativeCounterError as error:
-            raise available.error(
-                f"{error}: {text}", "Its exporter has lost count. Restart it, and report the fault."
-            ) from None
+            fix = "Its exporter has lost count. Restart it, and report the fault."
+            raise available.error(f"{error}: {text}", fix) from None
         except ValueError as error:
             cause = str(error) if text else "is missing"
             raise available.error(cause, "Say how much is free, as in 2 or 4Gi.") from None
@@ -97,8 +92,6 @@ def _placement_state(value: Value) -> PlacementState:
         if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= state.cpus.keys():
             raise ValueError("a set of CPUs is missing")
     except (ValueError, RecursionError) as error:
-        raise annotation.error(
-            f"the agent's record cannot be read: {error}",
-            "Fetch the whole object again, and use the nodetune release that tuned the node.",
-        ) from None
+        fix = "Fetch the whole object again, and use the nodetune release that tuned the node."
+        raise annotation.error(f"the agent's record cannot be read: {error}", fix) from None
     return state

@@ -26,9 +26,8 @@ def inventory_file(path: Path) -> Path:
     """Kubespray's users name the folder."""
     if not path.is_dir():
         return path
-    found = sorted(
-        each for each in path.iterdir() if _USUAL_NAMES.fullmatch(each.name) and each.is_file()
-    )
+    named = (each for each in path.iterdir() if _USUAL_NAMES.fullmatch(each.name))
+    found = sorted(each for each in named if each.is_file())
     if len(found) != 1:
         held = " and ".join(each.name for each in found) or "no hosts.yaml or inventory.ini"
         raise error_at(str(path), f"this folder holds {held}", "Name the inventory's file.")

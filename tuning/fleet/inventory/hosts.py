@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Optional
 
@@ -47,27 +47,22 @@ def _jump(value: Any) -> str:
         if type(value) not in (str, list) or not all(map(parse_host, hops or [""])):
             raise ValueError
     except ValueError:  # not quoted: people put passwords in such addresses
-        raise ValueError(
-            "expected [USER@]ADDRESS[:PORT]\nWrite one such as ops@bastion:22, or `none`."
-        ) from None
+        fix = "Write one such as ops@bastion:22, or `none`."
+        raise ValueError(f"expected [USER@]ADDRESS[:PORT]\n{fix}") from None
     return ",".join(hops)
 
 
 def _variable(value: Any) -> str:
     if not (isinstance(value, str) and re.fullmatch("[A-Z_][A-Z0-9_]*", value)):
-        raise ValueError(
-            "expected an environment variable's name\n"
-            "Write one in capitals, such as SUDO_PASSWORD, and not the password itself."
-        )
+        fix = "Write one in capitals, such as SUDO_PASSWORD, and not the password itself."
+        raise ValueError(f"expected an environment variable's name\n{fix}")
     return value
 
 
 def _selector(value: Any) -> str:
     if isinstance(value, dict) and all(type(each) in (str, int, bool) for each in value.values()):
-        value = ",".join(
-            f"{key}={str(each).lower() if type(each) is bool else each}"
-            for key, each in value.items()
-        )
+        texts = (str(each).lower() if type(each) is bool else each for each in value.values())
+        value = ",".join(f"{key}={text}" for key, text in zip(value, texts))
     if not (isinstance(value, str) and re.fullmatch(r"[\w./=!,() -]+", value.strip(), re.ASCII)):
         raise ValueError("expected a label selector\nWrite it as for kubectl, such as pool=batch.")
     return value.strip()
@@ -177,9 +172,7 @@ class Host:
     sudo_password: Optional[Password] = None
 
 
-_INHERITED = [
-    name for name in Host.__dataclass_fields__ if name not in ("name", "groups", "source")
-]
+_INHERITED = [each.name for each in fields(Host) if each.name not in ("name", "groups", "source")]
 
 
 def _is_address(text: str) -> bool:
@@ -229,20 +222,14 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
     listed = 0
     defaults = _access([inventory.defaults], path.parent)
     for group_name, group in inventory.groups.items():
-        entries = [
-            (f"groups.{group_name}.hosts.{index}", entry) for index, entry in enumerate(group.hosts)
-        ]
+        place = f"groups.{group_name}"
+        entries = [(f"{place}.hosts.{index}", entry) for index, entry in enumerate(group.hosts)]
         if group.selector:
-            field = f"groups.{group_name}.selector"
-            cluster = _access([inventory.defaults, group], path.parent)
-            query = NodeQuery(
-                group_name,
-                group.selector,
-                group.node_address,
-                cluster.get("kubeconfig"),
-                cluster.get("context"),
-                document.source_of(field),
-            )
+            field = f"{place}.selector"
+            access = _access([inventory.defaults, group], path.parent)
+            cluster = access.get("kubeconfig"), access.get("context")
+            source = document.source_of(field)
+            query = NodeQuery(group_name, group.selector, group.node_address, *cluster, source)
             entries += [(field, _node_entry(query, *each)) for each in find_nodes(query).items()]
         for field, entry in entries:
             source = document.source_of(field)
@@ -252,9 +239,8 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
                     cause = f"more than the limit of {MAX_HOSTS} hosts"
                     raise InputError(*problems, Problem(field, cause, "Check the ranges.", source))
                 for host in members(entry, path.parent, group):
-                    hosts[host.name] = _joined(
-                        hosts.get(host.name), replace(host, groups=(group_name,), source=source)
-                    )
+                    member = replace(host, groups=(group_name,), source=source)
+                    hosts[host.name] = _joined(hosts.get(host.name), member)
             except ValueError as error:
                 cause, _, fix = str(error).partition("\n")
                 fix = fix or "Write a name such as worker-[01:40].example.com."
@@ -266,8 +252,7 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
 
 def _with_defaults(host: Host, defaults: dict[str, Any]) -> Host:
     values = {key: value for key, value in defaults.items() if getattr(host, key) is None}
-    password = host.sudo_password or defaults.get("sudo_password")
-    if password:
+    if password := host.sudo_password or defaults.get("sudo_password"):
         values["sudo_password"] = replace(password, source=host.source.rpartition(":")[0])
     return replace(host, **values)
 
@@ -319,11 +304,9 @@ def _joined(earlier: Optional[Host], host: Host) -> Host:
             values = [each for each in values if each != host.name]
         if len(values) > 1:
             what = f"{key}s" if key in ("profile", "user", "port") else f"values of {to_camel(key)}"
-            raise ValueError(
-                f"{host.name} has two {what}: {values[1]} here, and {values[0]} "
-                f"at {earlier.source}\n"
-                "Make the two agree, or keep one. Different machines need different names."
-            )
+            both_places = f"{values[1]} here, and {values[0]} at {earlier.source}"
+            fix = "Make the two agree, or keep one. Different machines need different names."
+            raise ValueError(f"{host.name} has two {what}: {both_places}\n{fix}")
         merged[key] = values[0] if values else None
     return replace(earlier, **merged)
 

@@ -47,9 +47,8 @@ def ask_cluster(query: NodeQuery) -> dict[str, str]:
         cause, _ = cluster.explained(error)
         if error.status == 400:
             raise query.error(cause, "Write labels as for kubectl, such as pool=batch.") from None
-        raise HostError(
-            str(query.error(cause, f"{fix} Their user needs `list` on nodes."))
-        ) from None
+        fix += " Their user needs `list` on nodes."
+        raise HostError(str(query.error(cause, fix))) from None
     for name, address in found.items():
         if not address:
             raise query.error(f"{name} has no {query.address_type}", "Set `nodeAddress`.")

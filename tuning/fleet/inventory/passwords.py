@@ -40,13 +40,11 @@ class Password:
                 return self.file.read_text("utf-8-sig", "surrogateescape").rstrip("\n")
             except OSError as error:
                 raise self._error(f"{self.file}: {error.strerror}", "Check the path.") from None
+        if text := os.environ.get(self.variable or DEFAULT_VARIABLE):
+            return text
         if self.variable:
-            if not os.environ.get(self.variable):
-                raise self._error(f"{self.variable} is not set", "Export it, or add -K.")
-            return os.environ[self.variable]
-        if not os.environ.get(DEFAULT_VARIABLE):
-            raise self._error("it is in a vault, or its template has no value here", _ELSEWHERE)
-        return os.environ[DEFAULT_VARIABLE]
+            raise self._error(f"{self.variable} is not set", "Export it, or add -K.")
+        raise self._error("it is in a vault, or its template has no value here", _ELSEWHERE)
 
     def _error(self, cause: str, fix: str) -> InputError:
         return error_at(self.source, cause, fix, "sudo password")

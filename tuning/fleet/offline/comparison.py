@@ -40,14 +40,9 @@ class Baseline:
 def as_applied(job: Job) -> Snapshot:
     """The snapshot that would be taken after a planned job, and after its reboot."""
     desired, snapshot = job.planned
-    values = {
-        **snapshot.values,
-        **{
-            str(change.target): change.after
-            for change in job.found.changes
-            if change.target.kind not in (Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE)
-        },
-    }
+    unstored = Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE
+    stored = [each for each in job.found.changes if each.target.kind not in unstored]
+    values = {**snapshot.values, **{str(each.target): each.after for each in stored}}
     kubelet = snapshot.kubelet
     if kubelet.running:
         kubelet = replace(kubelet, running=configured(kubelet, own_fields(desired)))
@@ -89,11 +84,8 @@ def changed_sections(job: Job) -> list[str]:
     after = job.found.plan.desired.intent if job.found.plan else None
     if before is None or after is None:
         return []
-    names = (
-        each.name
-        for each in fields(Intent)
-        if each.compare and getattr(before, each.name) != getattr(after, each.name)
-    )
+    compared = (each.name for each in fields(Intent) if each.compare)
+    names = (name for name in compared if getattr(before, name) != getattr(after, name))
     return list(dict.fromkeys(_SECTIONS.get(name, to_camel(name)) for name in names))
 
 

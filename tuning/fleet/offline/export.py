@@ -25,16 +25,11 @@ def write_files(job: Job, folder: Path) -> list[str]:
     folder.mkdir(parents=True, exist_ok=True)
     machine = Machine(folder)
     drivers = file_drivers(machine, [node_program()])
-    settings = [
-        each
-        for each in desired.settings
-        if each.target.kind in (Kind.FILE, Kind.LINK, Kind.PROGRAM)
-    ]
-    earlier = (
-        layout.IRQBALANCE_BANS,
-        *machine.glob(f"{layout.UNIT_DIR}/*.d/{layout.UNIT_DROP_IN}"),
-        f"{snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}",
-    )
+    kinds = Kind.FILE, Kind.LINK, Kind.PROGRAM
+    settings = [each for each in desired.settings if each.target.kind in kinds]
+    drop_ins = machine.glob(f"{layout.UNIT_DIR}/*.d/{layout.UNIT_DROP_IN}")
+    kubelets = f"{snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}"
+    earlier = layout.IRQBALANCE_BANS, *drop_ins, kubelets
     for path in filter(layout.is_ours, earlier):
         drivers[Kind.FILE].write(Target(Kind.FILE, path), None)
     for setting in settings:

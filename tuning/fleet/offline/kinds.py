@@ -35,15 +35,10 @@ class MachineKind:
     def sized(self, memory: Memory) -> Snapshot:
         if memory not in self._sized:
             topology, (total, *sizes) = self.base.topology, memory
-            nodes = zip(topology.reported_nodes, sizes)
-            self._sized[memory] = replace(
-                self.base,
-                topology=replace(
-                    topology,
-                    memory_bytes=total,
-                    reported_nodes=tuple(replace(node, memory_bytes=size) for node, size in nodes),
-                ),
-            )
+            pairs = zip(topology.reported_nodes, sizes)
+            nodes = tuple(replace(node, memory_bytes=size) for node, size in pairs)
+            topology = replace(topology, memory_bytes=total, reported_nodes=nodes)
+            self._sized[memory] = replace(self.base, topology=topology)
         return self._sized[memory]
 
 
@@ -69,13 +64,12 @@ class MachineKinds:
         return self._by_digest[digest], memory
 
     def _drop_serials(self, storage: dict[str, Any]) -> None:
+        def is_kept(name: str) -> bool:
+            return not name.startswith(_SERIAL) or name in self._named
+
         for key, by_name in storage.items():
             if isinstance(by_name, dict):
-                storage[key] = {
-                    name: each
-                    for name, each in by_name.items()
-                    if not name.startswith(_SERIAL) or name in self._named
-                }
+                storage[key] = {name: each for name, each in by_name.items() if is_kept(name)}
 
 
 def _take_memory(topology: dict[str, Any]) -> Memory:
@@ -93,10 +87,8 @@ def stand_ins(
         yield from ((size, kind.sized(size)) for size in sizes)
         return
     low, high = (tuple(map(end, zip(*sizes))) for end in (min, max))
-    first, *others = (
-        kind.sized((total[0], *nodes[1:]))
-        for total, nodes in itertools.product((low, high), repeat=2)
-    )
+    corners = itertools.product((low, high), repeat=2)
+    first, *others = (kind.sized((total[0], *nodes[1:])) for total, nodes in corners)
     if all(_findings(examine(each)) == _findings(examine(first)) for each in others):
         yield from ((size, first) for size in sizes)
         return

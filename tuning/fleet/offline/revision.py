@@ -35,13 +35,9 @@ class Revision:
 
 
 def _git(folder: Path, *arguments: str, fix: str, given: bytes = b"", **env: str) -> bytes:
+    command = ["git", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            input=given,
-            capture_output=True,
-            env={**os.environ, **env},
-        )
+        done = subprocess.run(command, input=given, capture_output=True, env={**os.environ, **env})
     except FileNotFoundError:
         raise refusal("--against", "git is not installed", "Install it.") from None
     if done.returncode:

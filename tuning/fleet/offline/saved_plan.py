@@ -40,13 +40,9 @@ class SavedPlan:
 
 def _reviewed(job: Job) -> Reviewed:
     desired, snapshot = job.planned
-    impacts = {change.impact for change in job.found.changes}
-    return Reviewed(
-        codec.digest(desired.intent),
-        codec.digest([fingerprint(snapshot), snapshot.values]),
-        codec.digest(desired),
-        tuple(each for each in (Impact.DRAIN, Impact.REBOOT) if each in impacts),
-    )
+    found = codec.digest([fingerprint(snapshot), snapshot.values])
+    disruptions = tuple(filter(job.needs, (Impact.DRAIN, Impact.REBOOT)))
+    return Reviewed(codec.digest(desired.intent), found, codec.digest(desired), disruptions)
 
 
 def require_replaceable(path: Path) -> None:

@@ -44,9 +44,8 @@ class NodeHandle:
         _require_consent(to_evict(pods, first_seen), rules)
         stop.check()
         _with_retries(self._cordon)
-        tell(
-            f"cordoned {self.name}" if self.has_our_cordon else f"{self.name} was cordoned already"
-        )
+        is_ours = self.has_our_cordon
+        tell(f"cordoned {self.name}" if is_ours else f"{self.name} was cordoned already")
         said = ""
         while True:
             try:
@@ -77,9 +76,8 @@ class NodeHandle:
         staying = [pod for pod in pods if not pod.is_leaving]
         blocked = [pod for pod in staying if self._refusal(pod, dry_run=True)]
         refusals = [(pod, self._refusal(pod, dry_run=False)) for pod in blocked or staying]
-        return [f"pod {pod} cannot be evicted: {why}" for pod, why in refusals if why] or [
-            f"pod {pod} has not ended yet" for pod in pods
-        ]
+        refused = [f"pod {pod} cannot be evicted: {why}" for pod, why in refusals if why]
+        return refused or [f"pod {pod} has not ended yet" for pod in pods]
 
     def _refusal(self, pod: NodePod, dry_run: bool) -> str | None:
         try:
@@ -87,10 +85,8 @@ class NodeHandle:
         except ApiError as error:
             # A namespace that is being deleted refuses evictions, and removes its pods itself.
             if not (error.may_pass or error.status == 404 or "being terminated" in error.reason):
-                raise HostError(
-                    f"pod {pod} cannot be evicted: {error}\n"
-                    "A drain needs `create` on pods/eviction."
-                ) from None
+                fix = "A drain needs `create` on pods/eviction."
+                raise HostError(f"pod {pod} cannot be evicted: {error}\n{fix}") from None
             return None if error.status == 404 else error.reason
         return None
 
@@ -114,8 +110,7 @@ class NodeHandle:
 
 
 def _require_consent(pods: list[NodePod], rules: Rules) -> None:
-    why = objection(pods, rules.evict)
-    if why:
+    if why := objection(pods, rules.evict):
         raise HostError(f"it cannot be drained\n{why}")
 
 

@@ -47,11 +47,8 @@ class Rollout:
         self._context = UpdateContext(link, rules, run, self.stop, self._outages, tell)
         marks = unchecked.find({job.name: link.address(job) for job in jobs})
         # A host that an apply broke must not keep the others from being rolled back by `--run`.
-        self._must_pass = {
-            job.name
-            for job in jobs
-            if job.name in marks and not (job.undoes and marks[job.name].goal is Goal.APPLY)
-        }
+        applied = {name for name, mark in marks.items() if mark.goal is Goal.APPLY}
+        self._must_pass = marks.keys() - (applied & {job.name for job in jobs if job.undoes})
         ready = [job for job in jobs if job.may_proceed]
         # A host whose kubelet is down would prove nothing as a canary, unless a run broke it.
         well = {job.name for job in ready if job.found.live and job.found.live.kubelet_healthy}
@@ -71,18 +68,15 @@ class Rollout:
         self._idle = [name for name in left if not self.updates[name].job.has_work]
         busy = [name for name in left if self.updates[name].job.has_work]
         # The cordoned hold places that the others may need for their drains.
-        self._repairs = [
-            [name for name in busy if name in cordoned],
-            [name for name in busy if name not in cordoned],
-        ]
+        holding = [name for name in busy if name in cordoned]
+        self._repairs = [holding, [name for name in busy if name not in cordoned]]
         self.leftovers = [*self._idle, *self._repairs[0], *self._repairs[1]]
         self.failed: list[str] = []
         self._kinds = {name: update.transition.kind for name, update in self.updates.items()}
         # A host that passed, and was rolled back since, proves nothing.
         passed = run.at(Stage.PASSED).keys() - self.updates.keys()
-        self._passed = Counter(
-            run.hosts[job.name].transition.kind for job in ready if job.name in passed
-        )
+        proven = (run.hosts[job.name] for job in ready if job.name in passed)
+        self._passed = Counter(record.transition.kind for record in proven)
         self._places, self._greenlets = Semaphore(rules.parallel), Group()
         self._running: set[str] = set()
         self._ungated: list[HostUpdate] = []
@@ -116,8 +110,7 @@ class Rollout:
     def _next_wave(self, waiting: Mapping[str, str], passed: Counter[str]) -> Wave:
         """Leftovers come first. A repair is a change like any other, so it has its canaries."""
         canary = self.rules.canary
-        idle = tuple(name for name in self._idle if name in waiting)
-        if idle:
+        if idle := tuple(name for name in self._idle if name in waiting):
             return Wave(idle, any(passed[waiting[name]] < canary for name in idle))
         due = ({name: waiting[name] for name in each if name in waiting} for each in self._repairs)
         size = self.rules.wave.at_least(len(self.updates))
@@ -190,10 +183,8 @@ class Rollout:
         elif job.name in self._must_pass:
             self._stop_for([job.name])
         elif len(self.failed) > self.budget:
-            self.stop.set(
-                f"{counted(len(self.failed), 'host')} failed, and --max-failures allows "
-                f"{self.budget}"
-            )
+            hosts = counted(len(self.failed), "host")
+            self.stop.set(f"{hosts} failed, and --max-failures allows {self.budget}")
 
     def _await(self, may_leave_late: bool) -> None:
         """The next wave does not wait for late hosts, if the budget could bear losing them all."""

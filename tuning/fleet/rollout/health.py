@@ -31,20 +31,15 @@ def node_checks(node: Node, wanted: Desired, snapshot: Snapshot, boot_id: str) -
     topology = snapshot.topology
     config = config_of.configured(snapshot.kubelet, config_of.own_fields(wanted))
     condition = "Ready" if node.is_ready else "NotReady"
+    cpu = config_of.allocatable_millis(config, topology)
+    its_cpu = parse_millis(node.allocatable.get("cpu", "0"))
+    memory = config_of.allocatable_memory(config, topology) or 0
+    its_memory = parse_bytes(node.allocatable.get("memory", "0"))
     for what, expected, found, decisive in (
         ("condition", "Ready", condition if node.boot_id == boot_id else "an earlier boot's", True),
-        (
-            "allocatable cpu",
-            format_millis(config_of.allocatable_millis(config, topology)),
-            format_millis(parse_millis(node.allocatable.get("cpu", "0"))),
-            True,
-        ),
-        (
-            "allocatable memory",
-            exact_bytes(config_of.allocatable_memory(config, topology) or 0),
-            exact_bytes(parse_bytes(node.allocatable.get("memory", "0"))),
-            False,  # huge pages and ballooning move it
-        ),
+        ("allocatable cpu", format_millis(cpu), format_millis(its_cpu), True),
+        # Huge pages and ballooning move it.
+        ("allocatable memory", exact_bytes(memory), exact_bytes(its_memory), False),
     ):
         status = Status.OK if expected == found else Status.DRIFT
         advice = "" if expected == found else f"See `kubectl describe node {node.name}`."
@@ -57,11 +52,8 @@ def _huge_page_checks(node: Node, topology: Topology) -> Iterator[Check]:
     held: Counter[str] = Counter()
     for numa_node in topology.nodes:
         held.update(numa_node.hugepages)
-    offered = {
-        name: parse_bytes(size)
-        for name, size in node.allocatable.items()
-        if name.startswith(HUGE_PAGES)
-    }
+    listed = node.allocatable
+    offered = {name: parse_bytes(listed[name]) for name in listed if name.startswith(HUGE_PAGES)}
     for name in sorted({*held, *(name for name in offered if offered[name])}):
         sizes = exact_bytes(held[name]), exact_bytes(offered.get(name, 0))
         advice = "" if sizes[0] == sizes[1] else "Restart kubelet: it counts them as it starts."

@@ -17,10 +17,7 @@ from tuning.model.errors import HostError
 from tuning.model.setting import Check, Status
 
 ClusterName = tuple[Optional[str], Optional[str]]  # a kubeconfig and a context
-_ADVICE = {
-    401: "Log in again.",
-    403: "A rollout needs `get` and `list` on nodes.",
-}
+_ADVICE = {401: "Log in again.", 403: "A rollout needs `get` and `list` on nodes."}
 
 
 def locate(
@@ -28,10 +25,10 @@ def locate(
 ) -> dict[str, NodeHandle]:
     """By job name. A joined host with no Node fails, if it is to be changed or checked."""
     apis = {name: ClusterApi(*name) for name in clusters}
-    handles = {}
+    handles: dict[str, NodeHandle] = {}
     for name, jobs in clusters.items():
-        joined = [job for job in jobs if not job.state.error and _has_joined(job)]
-        handles.update(_locate_in(apis[name], joined, session) if joined else {})
+        if joined := [job for job in jobs if not job.state.error and _has_joined(job)]:
+            handles |= _locate_in(apis[name], joined, session)
     return handles
 
 
@@ -55,9 +52,8 @@ def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[s
         node, to_drain = booted.get(job.found.live.boot_id), job.allow_drain and job.will_disrupt
         try:
             if to_drain or node is None:
-                node = node_of(
-                    nodes, api.name, session.system_uuid(job), job.found.live.boot_id, to_drain
-                )
+                uuid = session.system_uuid(job)
+                node = node_of(nodes, api.name, uuid, job.found.live.boot_id, to_drain)
         except HostError as error:
             if job.has_work or job.name in marks:
                 job.host_failed(str(error))
@@ -80,9 +76,7 @@ def add_cluster_checks(jobs: Sequence[Job], kubeconfig: Path | None, context: st
         nodes, advice = {}, f"The cluster could not be read: {error}"
     for job in jobs:
         if (live := job.found.live) and job.found.plan and _has_joined(job):
-            node = nodes.get(live.boot_id)
-            job.found.checks += (
-                node_checks(node, *job.planned, live.boot_id)
-                if node
-                else [Check("Node", Status.UNKNOWN, "Ready", None, advice)]
-            )
+            if node := nodes.get(live.boot_id):
+                job.found.checks += node_checks(node, *job.planned, live.boot_id)
+            else:
+                job.found.checks.append(Check("Node", Status.UNKNOWN, "Ready", None, advice))

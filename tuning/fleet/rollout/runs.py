@@ -12,7 +12,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -86,21 +86,15 @@ class Run:
     def transition_at(self, host: str, address: str) -> Transition:
         record = self.hosts[host]
         if record.address != address:
-            raise refusal(
-                "--run",
-                f"run {self.id} changed {host} at {record.address}, not at {address}",
-                "Give the target that it was made with.",
-            )
+            cause = f"run {self.id} changed {host} at {record.address}, not at {address}"
+            raise refusal("--run", cause, "Give the target that it was made with.")
         return record.transition
 
     def is_resumed_by(self, goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> bool:
         """`plans` are by host name and address."""
-        shared = [
-            (record.transition, plans[name, record.address])
-            for name, record in self.hosts.items()
-            if (name, record.address) in plans
-        ]
-        agree = all(recorded.is_continued_by(fresh) for recorded, fresh in shared)
+        earlier = {(name, each.address): each.transition for name, each in self.hosts.items()}
+        shared = earlier.keys() & plans.keys()
+        agree = all(earlier[host].is_continued_by(plans[host]) for host in shared)
         return goal is self.goal and bool(shared) and agree
 
     def lock(self) -> None:
@@ -115,26 +109,20 @@ class Run:
             self._file.truncate(self._size)
         except BlockingIOError:
             self._close()
-            raise refusal(
-                "", f"another command has taken up run {self.id}", "Let it end, and try again."
-            ) from None
+            cause = f"another command has taken up run {self.id}"
+            raise refusal("", cause, "Let it end, and try again.") from None
         except OSError as error:
             self._close()
-            raise refusal(
-                "",
-                f"the run cannot be recorded in {self._path.parent}: {error.strerror}",
-                f"Set {FOLDER_VARIABLE} to a folder that you can write.",
-            ) from None
+            cause = f"the run cannot be recorded in {self._path.parent}: {error.strerror}"
+            fix = f"Set {FOLDER_VARIABLE} to a folder that you can write."
+            raise refusal("", cause, fix) from None
 
     def note(self, host: str, record: HostRecord) -> None:
         assert self._file, "a run is locked before it is written"
         intents = (record.transition.before, record.transition.after)
         before, after = (codec.digest(each)[:16] if each else "" for each in intents)
-        new = {
-            key: intent
-            for key, intent in zip((before, after), intents)
-            if intent and key not in self._profiles
-        }
+        used = zip((before, after), intents)
+        new = {key: intent for key, intent in used if intent and key not in self._profiles}
         line = _Line(self.goal, host, record.address, record.stage, before, after, new)
         rest = f"{json.dumps(codec.encode(line))}\n".encode()
         while rest:
@@ -175,11 +163,11 @@ class Run:
         return run
 
 
-def _records(ending: str) -> Iterator[Path]:
+def _records(ending: str) -> list[Path]:
     """The latest to be written comes first."""
     found = runs_folder().glob(f"*{ending}")
     paths = (each for each in found if re.match(_ID, each.name) and each.stat().st_size)
-    return iter(sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True))
+    return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
 
 def resumed_or_new(goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> Run:
@@ -189,7 +177,7 @@ def resumed_or_new(goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> R
 
 def run_to_undo(wanted: str) -> Run:
     """`wanted` is an id, or LAST for the latest apply that changed a host."""
-    paths = list(_records(_FINISHED))
+    paths = _records(_FINISHED)
     ids = [path.name.partition(".")[0] for path in paths]
     for run in (Run.read(path) for path, id_ in zip(paths, ids) if wanted in (LAST, id_)):
         if run.goal is Goal.APPLY and run.changed:
@@ -197,14 +185,9 @@ def run_to_undo(wanted: str) -> Run:
         if wanted != LAST and run.goal is Goal.APPLY:
             raise refusal("--run", f"run {wanted} changed no host", "There is nothing to undo.")
         if wanted != LAST:
-            raise refusal(
-                "--run",
-                f"run {wanted} was a {run.goal.value}, and only an apply can be rolled back",
-                "Apply the profile again.",
-            )
+            cause = f"run {wanted} was a {run.goal.value}, and only an apply can be rolled back"
+            raise refusal("--run", cause, "Apply the profile again.")
+    what = "an apply" if wanted == LAST else f"run {wanted}"
     latest = f"The latest runs are {', '.join(ids[:5])}.\n" if ids else ""
-    raise refusal(
-        "--run",
-        f"{runs_folder()} has no record of {'an apply' if wanted == LAST else f'run {wanted}'}",
-        f"{latest}A record stays on the machine that ran it; {FOLDER_VARIABLE} names its folder.",
-    )
+    fix = f"A record stays on the machine that ran it; {FOLDER_VARIABLE} names its folder."
+    raise refusal("--run", f"{runs_folder()} has no record of {what}", latest + fix)

@@ -86,9 +86,8 @@ class HostUpdate:
                 self._after_refusal()
         finally:
             if self.node and self.node.has_our_cordon:
-                job.warn(
-                    f"{self.node.name} stays cordoned. The next run uncordons it, if it is well."
-                )
+                outlook = "The next run uncordons it, if it is well."
+                job.warn(f"{self.node.name} stays cordoned. {outlook}")
 
     def check_again(self) -> None:
         try:
@@ -171,14 +170,11 @@ class HostUpdate:
             if boot_id != self._boot_id:
                 self._boot_id, job.state.rebooted, job.state.result = boot_id, True, Result.CHANGED
                 return
-        raise HostError(
-            f"it did not come back from its reboot in {format_time(self._rules.host_timeout)}: "
-            f"{last}\nSee its console, or raise --host-timeout."
-        )
+        cause = f"it did not come back from its reboot in {format_time(self._rules.host_timeout)}"
+        raise HostError(f"{cause}: {last}\nSee its console, or raise --host-timeout.")
 
     def _require_health(self, patience: float, is_verified: bool) -> None:
-        faults = self._lasting_faults(self._wanted, patience, is_verified)
-        if faults:
+        if faults := self._lasting_faults(self._wanted, patience, is_verified):
             raise HostError("\n".join(["it failed the health gate after its change", *faults]))
 
     def _lasting_faults(self, wanted: Desired, patience: float, is_verified: bool) -> list[str]:
@@ -242,8 +238,7 @@ class HostUpdate:
             try:
                 self.node.uncordon()
             except HostError as error:
-                raise HostError(
-                    f"it could not be uncordoned: {error}\nRun `kubectl uncordon {self.node.name}`."
-                ) from None
+                fix = f"Run `kubectl uncordon {self.node.name}`."
+                raise HostError(f"it could not be uncordoned: {error}\n{fix}") from None
             self._tell(f"uncordoned {self.node.name}")
         self.is_back = True

@@ -20,13 +20,7 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.packaging.program import node_digest
 from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport import host_commands, remote
-from tuning.fleet.transport.pyinfra_internals import (
-    Callback,
-    connector_arguments,
-    nested,
-    reconnect,
-    transport_of,
-)
+from tuning.fleet.transport import pyinfra_internals as internals
 from tuning.fleet.transport.tunnel import keep_responsive
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -107,7 +101,7 @@ def _transact(job: Job, host: Host, timeout: float, arguments: Any) -> bool:
 @operation()
 def converge(job: Job, timeout: float) -> Generator[StringCommand, None, None]:
     """Bring a node to its plan, in one transaction."""
-    yield Callback(functools.partial(_transact, job, ctx_host.get(), timeout))
+    yield internals.Callback(functools.partial(_transact, job, ctx_host.get(), timeout))
 
 
 @contextlib.contextmanager
@@ -138,19 +132,17 @@ class Link:
     def reach(self, job: Job) -> Host:
         """Connect, or connect again: a host may wait hours for its wave."""
         host = self.hosts[job.name]
-        transport = transport_of(host)
+        transport = internals.transport_of(host)
         if host.connected and (transport is None or transport.is_active()):
             return host
         with _answering(host, self._read_timeout):
             try:
-                reconnect(host)
+                internals.reconnect(host)
             except Exception as error:  # paramiko has a different one for every bad key or proxy
-                fix = next(
-                    (fix for sign, fix in _FIXES.items() if sign in str(error)),
-                    "Check the address, the port and the network.",
-                )
+                fixes = (fix for sign, fix in _FIXES.items() if sign in str(error))
+                fix = next(fixes, "Check the address, the port and the network.")
                 raise UnreachableError(f"unreachable: {error}", fix) from None
-        if transport := transport_of(host):
+        if transport := internals.transport_of(host):
             keep_responsive(transport)
         return host
 
@@ -204,9 +196,9 @@ class Link:
 
     def carry_out(self, job: Job) -> None:
         host = self.hosts[job.name]
-        inherited = connector_arguments(host)
+        inherited = internals.connector_arguments(host)
         inherited["_retries"] = 0  # an order holds only for the state that its plan saw
-        with nested(host):
+        with internals.nested(host):
             converge(name="Run the transaction", job=job, timeout=self.timeout, **inherited)
 
     def system_uuid(self, job: Job) -> str:
@@ -237,6 +229,5 @@ def address_of(name: str, data: Any) -> str:
 
 
 def hang_up(host: Host) -> None:
-    transport = transport_of(host)
-    if transport:
+    if transport := internals.transport_of(host):
         transport.close()

@@ -99,14 +99,9 @@ def with_password(source: str, host: Host | None) -> str:
 
 def script(request: Request, with_program: bool, host: Host | None = None) -> str:
     """Outside a deploy or an operation, pass `host`: its data holds sudo's password."""
-    arguments = (
-        REPLY_MARK,
-        layout.PROGRAM,
-        node_digest(),
-        _packed_program() if with_program else "",
-        json.dumps(codec.encode(request)),
-        request.order is not None,
-    )
+    program = _packed_program() if with_program else ""
+    text, is_order = json.dumps(codec.encode(request)), request.order is not None
+    arguments = REPLY_MARK, layout.PROGRAM, node_digest(), program, text, is_order
     source = inspect.getsource(launcher)
     return with_password(f"{source}\nlaunch(*{arguments!a})", host or ctx_host.get())
 

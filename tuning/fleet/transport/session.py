@@ -28,17 +28,15 @@ class Session(Link):
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)
         if any(host.address for host, _ in jobs):
             prepare_known_hosts()
-        names = [
-            (host.name, host_data(host)) if host.address else ("@local", {}) for host, _ in jobs
-        ]
+        hosts = [host for host, _ in jobs]
+        names = [(host.name, host_data(host)) if host.address else ("@local", {}) for host in hosts]
         config = Config(CONNECT_TIMEOUT=CONNECT_TIMEOUT, PARALLEL=min(PARALLEL, len(jobs)))
         state = State(Inventory((names, {})), config)
         start_executing(state)  # so that a rollout decides the order
         ctx_state.set(state)
-        super().__init__(
-            {job.name: state.inventory.get_host(name) for (name, _), (_, job) in zip(names, jobs)}
-        )
         self._jobs = [job for _, job in jobs]
+        known = (state.inventory.get_host(name) for name, _ in names)
+        super().__init__({job.name: host for job, host in zip(self._jobs, known)})
 
     def examine(self, on_done: Callable[[], None]) -> None:
         self.for_each(self._jobs, self.read, on_done)

@@ -17,6 +17,9 @@ from tuning.model.errors import HostError, InputError
 
 
 def host_data(host: Host) -> dict[str, Any]:
+    is_direct = host.jump in (None, "none") and not host.proxy_command
+    # Any `sock` keeps paramiko from dialling; the factory then opens the real one.
+    tunnel = None if is_direct else {"sock": "tunnel", "transport_factory": Tunnel(host)}
     data = {
         "ssh_hostname": host.address,
         "ssh_user": host.user,
@@ -25,23 +28,13 @@ def host_data(host: Host) -> dict[str, Any]:
         "ssh_config_file": host.ssh_config,
         "ssh_known_hosts_file": host.known_hosts,
         "ssh_strict_host_key_checking": host_key_checking(host),
-        "ssh_paramiko_connect_kwargs": _path_to(host),
+        "ssh_paramiko_connect_kwargs": tunnel,
         "nodetune_profile": host.profile,
         "nodetune_sudo": host.sudo,
         "nodetune_sudo_password": host.sudo_password,
     }
-    return {
-        key: str(value) if isinstance(value, Path) else value
-        for key, value in data.items()
-        if value is not None
-    }
-
-
-def _path_to(host: Host) -> dict[str, Any] | None:
-    if host.jump in (None, "none") and not host.proxy_command:
-        return None
-    # Any `sock` keeps paramiko from dialling; the factory then opens the real one.
-    return {"sock": "tunnel", "transport_factory": Tunnel(host)}
+    given = {key: value for key, value in data.items() if value is not None}
+    return {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
 
 
 def prepare_known_hosts() -> None:

@@ -10,7 +10,7 @@ import shlex
 import socket
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gevent.lock import Semaphore
@@ -23,6 +23,7 @@ TIMEOUT = 20
 RETRY_AFTER = 10  # until then, hosts share a jump host's failure, and do not each wait for it
 # Nobody can answer `ask` for many hosts at once, so it refuses.
 _CHECKING = {"yes": "yes", "true": "yes", "ask": "yes", "no": "no", "off": "no", "false": "no"}
+_SHARED_WITH_HOPS = ("ssh_config", "known_hosts", "host_key_checking")
 
 
 def configured(host: Host) -> dict[str, Any]:
@@ -60,19 +61,9 @@ class Tunnel:
 
 
 def _hops(host: Host) -> tuple[Host, ...]:
-    return tuple(
-        Host(
-            hop.name,
-            hop.address,
-            user=hop.user,
-            port=hop.port,
-            key=host.jump_key or host.key,
-            ssh_config=host.ssh_config,
-            known_hosts=host.known_hosts,
-            host_key_checking=host.host_key_checking,
-        )
-        for hop in map(parse_host, str(host.jump).split(","))
-    )
+    hops = map(parse_host, str(host.jump).split(","))
+    shared = {name: getattr(host, name) for name in _SHARED_WITH_HOPS}
+    return tuple(replace(hop, key=host.jump_key or host.key, **shared) for hop in hops)
 
 
 def _endpoint(host: Host) -> tuple[str, int]:
@@ -103,12 +94,9 @@ class _Gateway:
 
     def _connect(self, earlier: tuple[Host, ...], hop: Host) -> Transport:
         client, options = ssh_client(hop.ssh_config, hop.known_hosts, host_key_checking(hop))
-        options |= {
-            "username": hop.user,
-            "port": hop.port,
-            "key_filename": hop.key and str(hop.key),
-            "sock": _forwarded(earlier, hop) if earlier else None,
-        }
+        options |= {"username": hop.user, "port": hop.port}
+        options["key_filename"] = hop.key and str(hop.key)
+        options["sock"] = _forwarded(earlier, hop) if earlier else None
         self._client = client
         try:
             given = {name: value for name, value in options.items() if value}
@@ -130,15 +118,12 @@ _gateways: dict[tuple[Host, ...], _Gateway] = collections.defaultdict(_Gateway)
 
 
 def _forwarded(hops: tuple[Host, ...], host: Host) -> Channel:
-    transport, (address, port) = _gateways[hops].transport(hops), _endpoint(host)
+    transport, endpoint = _gateways[hops].transport(hops), _endpoint(host)
     try:
-        return transport.open_channel(
-            "direct-tcpip", (address, port), ("127.0.0.1", 0), timeout=TIMEOUT
-        )
+        return transport.open_channel("direct-tcpip", endpoint, ("127.0.0.1", 0), timeout=TIMEOUT)
     except SSHException:
-        raise SSHException(
-            f"jump host {hops[-1].name} cannot, or may not, reach {address} on port {port}"
-        ) from None
+        place = f"{endpoint[0]} on port {endpoint[1]}"
+        raise SSHException(f"jump host {hops[-1].name} cannot, or may not, reach {place}") from None
 
 
 def _piped(host: Host) -> socket.socket:
@@ -146,9 +131,8 @@ def _piped(host: Host) -> socket.socket:
     address, port = _endpoint(host)
     user = host.user or configured(host).get("user") or os.environ.get("USER", "")
     words = {"h": address, "p": port, "r": user, "n": host.address, "%": "%"}
-    command = re.sub(
-        "%([hprn%])", lambda match: shlex.quote(str(words[match[1]])), str(host.proxy_command)
-    )
+    template = str(host.proxy_command)
+    command = re.sub("%([hprn%])", lambda match: shlex.quote(str(words[match[1]])), template)
     ours, theirs = socket.socketpair()
     with theirs:
         end = theirs.fileno()

@@ -48,6 +48,11 @@ def folded(names: Sequence[str]) -> list[str]:
     return [each for run in runs for each in ([_as_range(run)] if len(run) > 2 else run)]
 
 
+def abridged(names: Sequence[str], most: int, show: Callable[[str], str] = str) -> str:
+    ranges = folded(names)
+    return ", ".join(map(show, ranges[:most])) + (" and more" if ranges[most:] else "")
+
+
 def _parts(name: str) -> list[str]:
     return re.split("([0-9]{1,9})", name)
 

@@ -26,27 +26,18 @@ _CORES_IN_A_ROW = (16, 12, 8)
 
 
 def summary(topology: Topology) -> str:
-    return " · ".join(
-        counted(len(things), noun)
-        for things, noun in (
-            (topology.sockets, "socket"),
-            (topology.nodes, "NUMA node"),
-            (topology.cores, "core"),
-            (topology.online, "CPU"),
-        )
-    )
+    nouns = "socket", "NUMA node", "core", "CPU"
+    things = topology.sockets, topology.nodes, topology.cores, topology.online
+    return " · ".join(counted(len(each), noun) for each, noun in zip(things, nouns))
 
 
 def _marks(allocation: Allocation) -> dict[str, tuple[str, str]]:
     marks = dict(_MARKS)
-    for name, colour in zip(
-        [name for name in allocation.cpus if name not in _MARKS], itertools.cycle(_POOL_COLOURS)
-    ):
+    pools = [name for name in allocation.cpus if name not in _MARKS]
+    for name, colour in zip(pools, itertools.cycle(_POOL_COLOURS)):
         used = {mark for mark, _ in marks.values()}
-        marks[name] = (
-            next((each for each in name.lower() + string.ascii_lowercase if each not in used), "?"),
-            colour,
-        )
+        free = (each for each in name.lower() + string.ascii_lowercase if each not in used)
+        marks[name] = next(free, "?"), colour
     return marks
 
 
@@ -67,15 +58,10 @@ def allocation_lines(topology: Topology, allocation: Allocation) -> list[Text]:
     def draw(core: IdSet) -> Text:
         return Text.assemble(*(marks[name] for name, cpus in sets.items() if cpus & core))
 
-    name_width = max(map(len, sets))
-    entries = [
-        (
-            Text.assemble("  ", marks[name], f" {name:<{name_width}} {len(cpus):>3}"),
-            Text(format_list(cpus)),
-            styled(allocation.reasons[name], "dim"),
-        )
-        for name, cpus in sets.items()
-    ]
+    name_width, entries = max(map(len, sets)), []
+    for name, cpus in sets.items():
+        label = Text.assemble("  ", marks[name], f" {name:<{name_width}} {len(cpus):>3}")
+        entries.append((label, Text(format_list(cpus)), styled(allocation.reasons[name], "dim")))
     legend = [line for lines in table(entries) for line in lines]
     # The legend goes beside the cores, in shorter rows if need be, or else below them.
     below = [*_rows(topology, draw, _CORES_IN_A_ROW[0]), *legend]
@@ -91,29 +77,16 @@ def topology_lines(topology: Topology) -> list[Text]:
     for node in topology.nodes:
         sockets = [index for index, cpus in enumerate(topology.sockets) if cpus & node.cpus]
         memory = "" if node.memory_bytes is None else rough_bytes(node.memory_bytes)
-        facts = [
-            f"socket {format_list(sockets)} · CPUs {format_list(node.cpus)}"
-            if node.cpus
-            else "no CPUs",
-            memory
-            if node.has_memory
-            else f"no ordinary memory {f'({memory})' if node.memory_bytes else ''}".strip(),
-            ", ".join(
-                name for name, home in sorted(topology.device_nodes.items()) if home == node.id
-            ),
-        ]
-        lines.append(
-            Text.assemble((f"  node {node.id}", "bold"), "   ", " · ".join(filter(None, facts)))
-        )
+        if not node.has_memory:
+            memory = f"no ordinary memory ({memory})" if node.memory_bytes else "no ordinary memory"
+        place = f"socket {format_list(sockets)} · CPUs {format_list(node.cpus)}"
+        devices = sorted(name for name, home in topology.device_nodes.items() if home == node.id)
+        facts = filter(None, [place if node.cpus else "no CPUs", memory, ", ".join(devices)])
+        lines.append(Text.assemble((f"  node {node.id}", "bold"), "   ", " · ".join(facts)))
         for index, cache in enumerate([*topology.l3, topology.online - union(topology.l3)]):
-            cores = [
-                f"[{format_list(core)}]" for core in topology.cores if core & cache & node.cpus
-            ]
+            cores = [core for core in topology.cores if core & cache & node.cpus]
             for start in range(0, len(cores), 8):
                 label = f"L3 {index}" if index < len(topology.l3) and not start else ""
-                lines.append(
-                    Text.assemble(
-                        (f"    {label:<7}", "dim"), (" ".join(cores[start : start + 8]), "green")
-                    )
-                )
+                row = " ".join(f"[{format_list(core)}]" for core in cores[start : start + 8])
+                lines.append(Text.assemble((f"    {label:<7}", "dim"), (row, "green")))
     return lines

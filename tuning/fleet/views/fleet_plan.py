@@ -30,12 +30,9 @@ def fleet_lines(
     is_dense = len(groups) > 1 and not (verbose or with_diff)
     rows, warnings = _in_common([group[0] for group in groups]) if is_dense else ([], [])
     for first, *others in groups:
-        lines = [
-            *wrapped(display.heading(first), indent=2),
-            *map(Text, same_for(others)),
-            *_preface(first, baseline),
-            *display.body_lines(first, with_diff, verbose, [*rows, *warnings]),
-        ]
+        head = [*wrapped(display.heading(first), indent=2), *map(Text, same_for(others))]
+        body = display.body_lines(first, with_diff, verbose, [*rows, *warnings])
+        lines = [*head, *_preface(first, baseline), *body]
         yield from [*filter(None, lines), Text()] if is_dense else lines
     if rows or warnings:
         yield Text(f"On each of these {len(shown)} hosts", "bold")
@@ -57,9 +54,8 @@ def _in_common(jobs: Sequence[Job]) -> tuple[list[wording.Row], list[str]]:
     plans = [wording.brief_rows(job) for job in jobs]
     live = [row for row in plans[0] if not row.costs and row.subject != wording.RESTARTS]
     rows = [row for row in live if all(row in plan for plan in plans)]
-    warnings = [
-        each for each in jobs[0].found.warnings if all(each in job.found.warnings for job in jobs)
-    ]
+    warned = [job.found.warnings for job in jobs]
+    warnings = [each for each in warned[0] if all(each in own for own in warned)]
     return rows if all(len(plan) > len(rows) for plan in plans) else [], warnings
 
 

@@ -40,13 +40,10 @@ def comment(
 ) -> str:
     changed = changing(jobs)
     looks = alike.once_per_plan(lambda job: _looks(job, with_diff))
-    groups = sorted(
-        alike.grouped(changed, looks), key=lambda group: (-_severity(group[0]), -len(group))
-    )
-    parts = [
-        *map(_error_part, alike.by_error(jobs)),
-        *(_change_part(group, looks(group[0])) for group in groups),
-    ]
+    groups = alike.grouped(changed, looks)
+    groups.sort(key=lambda group: (-_severity(group[0]), -len(group)))
+    parts = [_error_part(group) for group in alike.by_error(jobs)]
+    parts += [_change_part(group, looks(group[0])) for group in groups]
     return _fitted(_summary(jobs, changed, baseline), parts, limit)
 
 
@@ -81,32 +78,19 @@ def _size(text: str) -> int:
 
 
 def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
-    impacts = [{change.impact for change in job.found.changes} for job in changed]
     restarts = sum(any(map(restarts_kubelet, job.found.changes)) for job in changed)
-    drains, reboots = (
-        sum(impact in found for found in impacts) for impact in (Impact.DRAIN, Impact.REBOOT)
-    )
+    drains = sum(job.needs(Impact.DRAIN) for job in changed)
+    reboots = sum(job.needs(Impact.REBOOT) for job in changed)
     errors = sum(job.state.error is not None for job in jobs)
     counts = (len(changed), restarts, drains, reboots, errors, len(jobs) - len(changed) - errors)
     against = f", against {_code(baseline.name)}" if baseline else ""
-    lines = [
-        _HEAD,
-        "",
-        f"**{len(changed)} of {counted(len(jobs), 'host')} would change**{against}.",
-        "",
-        "| Changed | Kubelet restarts | Drains | Reboots | Errors | Unchanged |",
-        "|--:|--:|--:|--:|--:|--:|",
-        _row(map(str, counts)),
-    ]
-    unsure = sum(
-        any(each.startswith(_PODS_UNKNOWN) for each in job.found.warnings) for job in changed
-    )
-    if unsure:
-        lines += [
-            "",
-            f"Pods are unknown offline: **up to {counted(unsure, 'host')} may need a drain**, if "
-            "their pods are pinned or no longer fit.",
-        ]
+    verdict = f"**{len(changed)} of {counted(len(jobs), 'host')} would change**{against}."
+    columns = "| Changed | Kubelet restarts | Drains | Reboots | Errors | Unchanged |"
+    lines = [_HEAD, "", verdict, "", columns, "|--:|--:|--:|--:|--:|--:|", _row(map(str, counts))]
+    warnings = (job.found.warnings for job in changed)
+    if unsure := sum(any(each.startswith(_PODS_UNKNOWN) for each in own) for own in warnings):
+        risk = f"**up to {counted(unsure, 'host')} may need a drain**"
+        lines += ["", f"{_PODS_UNKNOWN}: {risk}, if their pods are pinned or no longer fit."]
     if baseline and baseline.left:
         left = _names(baseline.left)
         lines += ["", f"No longer in the inventory, and tuned until `nodetune remove`: {left}"]
@@ -120,10 +104,9 @@ def _severity(job: Job) -> int:
 
 
 def _error_part(group: Sequence[Job]) -> _Part:
+    error = _block([_cut(str(group[0].state.error), _MAX_ERROR)])
     title = f"### Error on {counted(len(group), 'host')}\n\n{_names([job.name for job in group])}"
-    return _Part(
-        len(group), (f"{title}\n\n{_block([_cut(str(group[0].state.error), _MAX_ERROR)])}",)
-    )
+    return _Part(len(group), (f"{title}\n\n{error}",))
 
 
 def _change_part(group: Sequence[Job], looks: tuple[str, ...]) -> _Part:
@@ -139,13 +122,11 @@ def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     desired, snapshot = job.planned
     topology, sections = snapshot.topology, changed_sections(job)
     worst = list(IMPACTS.values())[_severity(job)]
-    overview = [
-        f"{cpu_map.summary(topology)}."
-        + (f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""),
-        *_maps(topology, snapshot.ledger.current.allocation, desired.allocation),
-        *_rules(job),
-        *([_block([f"! {each}" for each in job.found.warnings])] if job.found.warnings else []),
-    ]
+    edited = f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""
+    maps = _maps(topology, snapshot.ledger.current.allocation, desired.allocation)
+    overview = [f"{cpu_map.summary(topology)}.{edited}", maps, *_rules(job)]
+    if job.found.warnings:
+        overview.append(_block(f"! {each}" for each in job.found.warnings))
     values = [each for each in job.found.changes if each.target.kind not in _FILES]
     files = [each for each in job.found.changes if each.target.kind in _FILES]
     file_lines = [line for each in files for line in _file_lines(each, with_diff)]
@@ -157,15 +138,14 @@ def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     )
 
 
-def _maps(topology: Topology, before: Allocation | None, after: Allocation | None) -> Iterator[str]:
+def _maps(topology: Topology, before: Allocation | None, after: Allocation | None) -> str:
     def drawn(allocation: Allocation | None) -> list[str]:
         lines = cpu_map.allocation_lines(topology, allocation) if allocation else []
         return [line.plain.rstrip() for line in lines] or ["  untuned"]
 
     if before and after and before.cpus == after.cpus:
-        yield _block(["CPUs, unchanged", *drawn(after)])
-    else:
-        yield _block(["Before", *drawn(before), "", "After", *drawn(after)])
+        return _block(["CPUs, unchanged", *drawn(after)])
+    return _block(["Before", *drawn(before), "", "After", *drawn(after)])
 
 
 def _rules(job: Job) -> Iterator[str]:
@@ -173,28 +153,21 @@ def _rules(job: Job) -> Iterator[str]:
     desired, snapshot = job.planned
     before = list(rules(job, snapshot.ledger.current))
     after = list(rules(job, desired))
-    lines = [
-        *(f"-  {line}" for line in before if line not in after),
-        *(f"+  {line}" for line in after if line not in before),
-    ]
+    lines = [f"-  {line}" for line in before if line not in after]
+    lines += [f"+  {line}" for line in after if line not in before]
     if lines:
         yield _block(lines, "diff")
 
 
 def _table(changes: Sequence[Change]) -> str:
-    rows = (
-        [
-            *(
-                _code(text).replace("|", "\\|") if text else "unset"
-                for text in (str(each.target), each.before, each.after)
-            ),
-            IMPACTS[each.impact],
-            _code(each.reason).replace("|", "\\|") if each.reason else "",
-        ]
-        for each in sorted(changes, key=lambda each: -list(IMPACTS).index(each.impact))
-    )
-    head = ["| Setting | Before | After | Impact | Why |", "|---|---|---|---|---|"]
-    return "\n".join([*head, *map(_row, rows)])
+    def cell(text: str | None, otherwise: str = "unset") -> str:
+        return _code(text).replace("|", "\\|") if text else otherwise
+
+    lines = ["| Setting | Before | After | Impact | Why |", "|---|---|---|---|---|"]
+    for each in sorted(changes, key=lambda each: -list(IMPACTS).index(each.impact)):
+        values = map(cell, (str(each.target), each.before, each.after))
+        lines.append(_row([*values, IMPACTS[each.impact], cell(each.reason, "")]))
+    return "\n".join(lines)
 
 
 def _file_lines(change: Change, with_diff: bool) -> Iterator[str]:
@@ -206,9 +179,7 @@ def _file_lines(change: Change, with_diff: bool) -> Iterator[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    ranges = alike.folded(names)
-    more = " and more" if len(ranges) > _MAX_NAMES else ""
-    return ", ".join(map(_code, ranges[:_MAX_NAMES])) + more
+    return alike.abridged(names, _MAX_NAMES, _code)
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -16,14 +16,9 @@ def noise_lines(report: NoiseReport, in_full: bool = False) -> Iterator[str]:
     noise, most = report.noise, None if in_full else _MOST_ROWS
     yield from ("", f"  On CPUs {format_list(noise.cpus)}, in {noise.seconds:.1f} s:", "")
     roles = [role.name for role in Role]
-    yield from _table(
-        "<>>>>>>>",
-        ["CPU", "TICKS", "INTERRUPTS", "SOFTIRQS", *roles, "UNATTRIBUTED"],
-        [
-            *([str(cpu), *_tally(report.tally(frozenset({cpu})))] for cpu in sorted(noise.cpus)),
-            ["all", *_tally(report.tally(noise.cpus))],
-        ],
-    )
+    heading = ["CPU", "TICKS", "INTERRUPTS", "SOFTIRQS", *roles, "UNATTRIBUTED"]
+    cpus = [[str(cpu), *_tally(report.tally(frozenset({cpu})))] for cpu in sorted(noise.cpus)]
+    yield from _table("<>>>>>>>", heading, [*cpus, ["all", *_tally(report.tally(noise.cpus))]])
     groups = [[each for each in report.runners if each.role is role] for role in Role]
     tasks = [_task(each) for group in groups for each in group[:most]]
     yield from _table("<<>><<", ["ROLE", "TASK", "PID", "TIME", "CPUS", "POD"], tasks)

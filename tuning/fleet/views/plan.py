@@ -29,10 +29,8 @@ _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PEN
 
 
 def heading(job: Job) -> Text:
-    facts = [
-        job.profile.name if job.profile else "",
-        cpu_map.summary(job.found.topology) if job.found.topology else "",
-    ]
+    profile, topology = job.profile, job.found.topology
+    facts = [profile.name if profile else "", cpu_map.summary(topology) if topology else ""]
     return Text("  ").join([styled(job.name, "bold"), *map(styled, filter(None, facts))])
 
 
@@ -76,11 +74,8 @@ def warning_lines(warnings: Sequence[str]) -> list[Text]:
 
 def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     """A host counts under each impact that it has, and is named under the grave ones."""
-    found: dict[Impact, list[str]] = {impact: [] for impact in wording.IMPACTS}
-    impacts = alike.once_per_plan(_impacts)
-    for job in jobs:
-        for impact in impacts(job):
-            found[impact].append(job.name)
+    impacts = list(zip(jobs, map(alike.once_per_plan(_impacts), jobs)))
+    found = {each: [job.name for job, own in impacts if each in own] for each in wording.IMPACTS}
     rows = []
     for impact, names in found.items():
         hosts, style = counted(len(names), "host"), _IMPACT_STYLES.get(impact, _GRAVE)
@@ -95,10 +90,9 @@ def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
 
 
 def _impacts(job: Job) -> set[Impact]:
-    restarts = {
-        Impact.KUBELET_RESTART for each in job.found.changes if wording.restarts_kubelet(each)
-    }
-    return restarts | {each.impact for each in job.found.changes}
+    restarts = any(map(wording.restarts_kubelet, job.found.changes))
+    impacts = {each.impact for each in job.found.changes}
+    return impacts | {Impact.KUBELET_RESTART} if restarts else impacts
 
 
 def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
@@ -125,15 +119,11 @@ def _colocation_lines(rules: Colocation) -> Iterator[str]:
     """They change no setting, so the diff would not show them."""
     batch, suppression, eviction = rules.batch, rules.suppression, rules.eviction
     if batch:
-        yield (
-            f"batch: offers {' and '.join(BATCH_NAMES[batch.names])}, up to "
-            f"{batch.cpu.threshold:g}% and {batch.memory.threshold:g}% in use"
-        )
+        limits = f"{batch.cpu.threshold:g}% and {batch.memory.threshold:g}%"
+        yield f"batch: offers {' and '.join(BATCH_NAMES[batch.names])}, up to {limits} in use"
     if suppression:
-        yield (
-            f"suppression: reclaimed pods borrow shared CPUs by {suppression.policy}, up to "
-            f"{suppression.threshold:g}% in use"
-        )
+        terms = f"by {suppression.policy}, up to {suppression.threshold:g}% in use"
+        yield f"suppression: reclaimed pods borrow shared CPUs {terms}"
     if eviction:
         yield f"eviction: reclaimed pods leave past {eviction.memory_threshold:g}% of memory"
 
@@ -156,9 +146,8 @@ def _laid_out(rows: Sequence[wording.Row], impacts: Sequence[Text]) -> Iterator[
 
     cells = [(label(row), styled(row.detail), impact) for row, impact in zip(rows, impacts)]
     for row, lines in zip(rows, table(cells)):
-        yield lines + [
-            line for cost in row.costs for line in wrapped(styled(cost, _GRAVE), " " * 6)
-        ]
+        costs = [line for cost in row.costs for line in wrapped(styled(cost, _GRAVE), " " * 6)]
+        yield lines + costs
 
 
 def row_lines(rows: Sequence[wording.Row]) -> list[Text]:
@@ -183,20 +172,15 @@ def _full_lines(changes: Sequence[Change], with_diff: bool) -> Iterator[Text]:
 
 def _file_diff(change: Change) -> Iterator[Text]:
     before, after = ((text or "").splitlines() for text in (change.before, change.after))
-    for line in difflib.unified_diff(
-        before, after, f"a{change.target}", f"b{change.target}", lineterm=""
-    ):
+    names = f"a{change.target}", f"b{change.target}"
+    for line in difflib.unified_diff(before, after, *names, lineterm=""):
         yield Text(printable(f"      {line}"), _SIGN_STYLES.get(line[:1], ""))
 
 
 def _brief(value: str | None) -> str:
-    return (
-        "nothing"
-        if value is None
-        else counted(value.count("\n"), "line")
-        if "\n" in value
-        else value
-    )
+    if value is None:
+        return "nothing"
+    return counted(value.count("\n"), "line") if "\n" in value else value
 
 
 def check_lines(checks: list[Check], with_passes: bool = False) -> Iterator[Text]:
@@ -207,23 +191,19 @@ def check_lines(checks: list[Check], with_passes: bool = False) -> Iterator[Text
             yield styled(f"  {check.status.value:<13}", "red") + styled(f"{check.target}: {detail}")
             yield styled(f"  {'':<13}{check.advice}", "dim")
         elif with_passes:
-            yield styled(f"  {'ok':<13}", "green") + styled(
-                f"{check.target}: {_brief(check.found)}"
-            )
+            found = _brief(check.found)
+            yield styled(f"  {'ok':<13}", "green") + styled(f"{check.target}: {found}")
 
 
 def tally(checks: list[Check]) -> str:
-    return (
-        f"{sum(check.status is Status.OK for check in checks)} of {counted(len(checks), 'check')} "
-        "hold"
-    )
+    holding = sum(check.status is Status.OK for check in checks)
+    return f"{holding} of {counted(len(checks), 'check')} hold"
 
 
 def outcome_lines(job: Job) -> Iterator[Text]:
     verified = job.found.checks and job.state.result in (Result.CHANGED, Result.UNCHANGED)
     result = Text(job.state.result.value, _RESULT_STYLES.get(job.state.result, "red"))
-    yield Text.assemble(
-        styled(job.name, "bold"), "  ", result, f"  {tally(job.found.checks)}" if verified else ""
-    )
+    score = f"  {tally(job.found.checks)}" if verified else ""
+    yield Text.assemble(styled(job.name, "bold"), "  ", result, score)
     yield from check_lines(job.found.checks) if verified else error_lines(job)
     yield from (styled(f"  ! {warning}", "yellow") for warning in job.state.change_warnings)

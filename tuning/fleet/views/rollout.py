@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from rich.text import Text
 from tuning.fleet.job import Job
 from tuning.fleet.rules import format_time
 from tuning.fleet.views import plan as display
-from tuning.fleet.views.alike import folded
+from tuning.fleet.views.alike import abridged, folded
 from tuning.model.quantity import counted
 from tuning.model.setting import Status
 from tuning.model.wire import Result
@@ -28,12 +29,7 @@ _OUTCOMES = {
     Result.ROLLED_BACK.value: "red",
     Result.FAILED.value: "red",
 }
-_NAMED = 8
-
-
-def _some(names: Sequence[str]) -> str:
-    ranges = folded(names)
-    return ", ".join(ranges[:_NAMED]) + (" and more" if ranges[_NAMED:] else "")
+_some = functools.partial(abridged, most=8)
 
 
 def outline_lines(rollout: Rollout) -> Iterator[str]:
@@ -47,10 +43,8 @@ def outline_lines(rollout: Rollout) -> Iterator[str]:
         if sizes:
             steps.append(f"{counted(len(sizes), 'wave')} of up to {counted(max(sizes), 'host')}")
         soak = f", each with a soak of {format_time(rules.soak)}" if rules.soak else ""
-        yield (
-            f"Rollout: {', then '.join(steps)}{soak}. "
-            f"It stops at {counted(rollout.budget + 1, 'failure')}."
-        )
+        limit = counted(rollout.budget + 1, "failure")
+        yield f"Rollout: {', then '.join(steps)}{soak}. It stops at {limit}."
         if not any(update.node for update in rollout.updates.values()):
             yield "No cluster is named, so the health gate checks hosts, and not their Nodes."
     yield from disruption_lines(rollout)
@@ -76,29 +70,19 @@ def left_out_lines(names: Sequence[str]) -> Iterator[str]:
 
 
 def disruption_lines(rollout: Rollout) -> Iterator[str]:
-    rules, drained, undrained, rebooted = rollout.rules, {}, [], []
-    for name, update in rollout.updates.items():
-        if not update.job.will_disrupt:
-            continue
-        if update.node:
-            drained[name] = update.node.cluster
-        else:
-            undrained.append(name)
-        if update.job.will_reboot:
-            rebooted.append(name)
+    pace = f"{rollout.rules.max_unavailable} at a time"
+    disrupted = {name: each for name, each in rollout.updates.items() if each.job.will_disrupt}
+    drained = {name: each.node.cluster for name, each in disrupted.items() if each.node}
     for cluster in dict.fromkeys(drained.values()):
         names = [name for name in drained if drained[name] == cluster]
-        yield (
-            f"nodetune will cordon and drain, through {cluster}, {rules.max_unavailable} at a "
-            f"time: {_some(names)}."
-        )
-    if undrained:
+        yield f"nodetune will cordon and drain, through {cluster}, {pace}: {_some(names)}."
+    if undrained := [name for name in disrupted if name not in drained]:
         yield (
             f"nodetune will evict nothing, since no cluster is named for {_some(undrained)}. "
             "It takes your word that you have drained, or accept the harm."
         )
-    if rebooted:
-        yield f"nodetune will reboot, {rules.max_unavailable} at a time: {_some(rebooted)}."
+    if rebooted := [name for name, each in disrupted.items() if each.job.will_reboot]:
+        yield f"nodetune will reboot, {pace}: {_some(rebooted)}."
 
 
 def outcome(job: Job) -> str:
@@ -109,11 +93,8 @@ def detail_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     """Hosts with the same thing to say, say it once."""
     alike: dict[tuple[str, ...], list[Job]] = {}
     for job in jobs:
-        if (
-            job.state.error
-            or job.state.change_warnings
-            or any(each.status is not Status.OK for each in job.found.checks)
-        ):
+        has_faults = any(each.status is not Status.OK for each in job.found.checks)
+        if job.state.error or job.state.change_warnings or has_faults:
             said = (line.plain.removeprefix(job.name) for line in display.outcome_lines(job))
             alike.setdefault(tuple(said), []).append(job)
     for first, *others in alike.values():
@@ -126,7 +107,6 @@ def summary_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     """Hosts that need somebody's attention are all named."""
     width = len(str(len(jobs)))
     for label, style in _OUTCOMES.items():
-        names = [job.name for job in jobs if outcome(job) == label]
-        if names:
+        if names := [job.name for job in jobs if outcome(job) == label]:
             listed = ", ".join(folded(names)) if style == "red" else _some(names)
             yield Text.assemble((f"{len(names):>{width}} {label:<11}", style), f"  {listed}")

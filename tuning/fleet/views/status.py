@@ -9,7 +9,7 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
-from tuning.fleet.cluster.node_view import CPU_NAMES, MEMORY_NAMES, Condition, NodeView
+from tuning.fleet.cluster.node_view import CPU_NAMES, MEMORY_NAMES, NodeView
 from tuning.model.idset import IdSet, format_list
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.kube.node_status import BATCH_MEMORY, Figure
@@ -45,15 +45,10 @@ def _readiness(node: NodeView) -> str:
     return {"True": "Ready", "False": "NotReady"}.get(status, "Unknown")
 
 
-def _verdict(tuned: Condition | None) -> str:
-    return (tuned.reason or tuned.status)[:_WIDEST_REASON] if tuned else "-"
-
-
 def _aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)][:-1]
-    return [
-        _safe(indent + "  ".join([*map(str.ljust, row, widths), row[-1]])).rstrip() for row in rows
-    ]
+    lines = ("  ".join([*map(str.ljust, row, widths), row[-1]]) for row in rows)
+    return [_safe(indent + line).rstrip() for line in lines]
 
 
 def table_lines(nodes: Sequence[NodeView]) -> list[str]:
@@ -67,7 +62,7 @@ def _row(node: NodeView) -> tuple[str, ...]:
     return (
         node.name,
         _readiness(node),
-        _verdict(node.tuned),
+        (node.tuned.reason or node.tuned.status)[:_WIDEST_REASON] if node.tuned else "-",
         node.profile or "-",
         node.profile_hash or "-",
         _millis(node.amount(CPU_NAMES)) + ("*" if node.status.withheld else ""),
@@ -95,12 +90,10 @@ def _state(node: NodeView) -> str:
 def detail_lines(node: NodeView, now: datetime) -> list[str]:
     status = node.status
     lines = ["  ".join([node.name, node.profile or "", node.profile_hash or ""])]
-    health = [
-        (name, each.status, ": ".join(filter(None, (each.reason, each.message))))
-        if each
-        else (name, "-", "not reported")
-        for name, each in (("Ready", node.ready), ("NodeTuned", node.tuned))
-    ]
+    health = []
+    for name, each in (("Ready", node.ready), ("NodeTuned", node.tuned)):
+        why = ": ".join(filter(None, (each.reason, each.message))) if each else "not reported"
+        health.append((name, each.status if each else "-", why))
     lines += ["", *_aligned(health, "  ")]
     if not node.has_nodetune:
         lines += ["", "  No nodetune agent reports on this node."]
@@ -131,12 +124,9 @@ def _formula(figure: Figure) -> Iterator[tuple[str, str]]:
     share = int(figure.capacity * Fraction(str(figure.threshold)) / 100)
     value = share - figure.production - max(figure.system, figure.reserved)
     is_bounded = abs(value - figure.result) > 1  # the agent may round the other way
-    yield (
-        figure.name,
-        f"{unit(figure.capacity)} × {figure.threshold:g}% − {unit(figure.production)} − "
-        f"max({unit(figure.system)}, {unit(figure.reserved)}) = "
-        f"{unit(value if is_bounded else figure.result)}",
-    )
+    offered = f"{unit(figure.capacity)} × {figure.threshold:g}%"
+    used = f"{unit(figure.production)} − max({unit(figure.system)}, {unit(figure.reserved)})"
+    yield figure.name, f"{offered} − {used} = {unit(value if is_bounded else figure.result)}"
     if figure.note or is_bounded:
         yield "", f"{figure.note} → {unit(figure.result)}".lstrip() if is_bounded else figure.note
 

@@ -61,9 +61,8 @@ class Row(NamedTuple):
 def restarts_kubelet(change: Change) -> bool:
     """A drain is the worse impact, but kubelet restarts all the same."""
     is_kubelets = change.target.kind in (Kind.KUBELET, Kind.STATE)
-    return change.impact is Impact.KUBELET_RESTART or (
-        is_kubelets and change.impact is Impact.DRAIN
-    )
+    drains_for_kubelet = is_kubelets and change.impact is Impact.DRAIN
+    return change.impact is Impact.KUBELET_RESTART or drains_for_kubelet
 
 
 def full_row(change: Change) -> Row:
@@ -114,9 +113,8 @@ def brief_rows(job: Job) -> list[Row]:
         signs = {_sign(each) for each in changes if each.target != layout.AGENT}
         sign = signs.pop() if len(signs) == 1 else "~"
         rows.append(Row(sign, subject(changes[0]), "; ".join(clauses(changes)), _costs(changes)))
-    return sorted(
-        rows, key=lambda row: (bool(row.costs), row.subject == RESTARTS, row.subject == _OWN_FILES)
-    )
+    rows.sort(key=lambda row: (bool(row.costs), row.subject == RESTARTS, row.subject == _OWN_FILES))
+    return rows
 
 
 def _roles(desired: Desired, host_slices: Sequence[str]) -> dict[str, str]:

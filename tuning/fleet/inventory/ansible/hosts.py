@@ -77,11 +77,7 @@ class _Scopes:
         self._tree, self._home, self._warn, self._depths = tree, home, warn, tree.depths()
         self._ordered = functools.cache(self._order)
         self._inherited = functools.cache(self._inherit)
-        self._files = functools.cache(
-            lambda kind, name: (
-                read_variables(home / kind, name, warn) if (home / kind).is_dir() else {}
-            )
-        )
+        self._files = functools.cache(self._read)
         self._members: dict[str, list[str]] = {name: [] for name in tree.groups}
         for name in tree.hosts:
             for group in self.groups_of(name):
@@ -109,6 +105,10 @@ class _Scopes:
             "hostvars": self,
         }
         return HostVariables({**inherited, **own}, built_in)
+
+    def _read(self, kind: str, name: str) -> Variables:
+        folder = self._home / kind
+        return read_variables(folder, name, self._warn) if folder.is_dir() else {}
 
     def _order(self, names: tuple[str, ...]) -> tuple[str, ...]:
         lineage = self._tree.lineage(names)
@@ -176,19 +176,13 @@ def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
         (host,) = members(validated(HostEntry, Document(data, {"": source, **sources})), home)
     except InputError as error:
         names = {key: origin for key, (_, origin) in settings.items()}
-        renamed = (
-            replace(each, field=names.get(each.field, each.field)) for each in error.problems
-        )
+        renamed = (replace(one, field=names.get(one.field, one.field)) for one in error.problems)
         raise InputError(*renamed) from None
     except ValueError as error:
         cause, fix = str(error).partition("\n")[0], "Give a port with ansible_port."
         raise error_at(source, cause, fix, "ansible_host") from None
-    return replace(
-        host,
-        source=source,
-        sudo_password=_password(variables),
-        proxy_command=None if command == "none" else command,
-    )
+    proxy = None if command == "none" else command
+    return replace(host, source=source, sudo_password=_password(variables), proxy_command=proxy)
 
 
 def _password(variables: HostVariables) -> Password | None:

@@ -41,11 +41,10 @@ def read_ini(text: str, path: Path) -> Tree:
                 tree.group(line.partition("#")[0].strip(), source).parents.add(group)
         except InputError as error:
             problems += error.problems
-    problems += [
-        Problem("", f"there is no group {name}", f"Correct it, or add [{name}].", each.source)
-        for name, each in tree.groups.items()
-        if name not in declared
-    ]
+    for name, each in tree.groups.items():
+        if name not in declared:
+            fix = f"Correct it, or add [{name}]."
+            problems.append(Problem("", f"there is no group {name}", fix, each.source))
     if problems:
         raise InputError(*problems)
     return tree

@@ -43,14 +43,13 @@ class YamlFile(YamlReader):
         if not isinstance(self._root, MappingNode):
             return False
         top = {name: node for name, node, _ in self._items(self._root)}
-        return not top.keys() & {"version", "groups", "defaults"} and any(
-            name in (ALL, "plugin")
-            or (
-                isinstance(node, MappingNode)
-                and any(key in _GROUP_KEYS for key, _, _ in self._items(node))
-            )
-            for name, node in top.items()
-        )
+        if top.keys() & {"version", "groups", "defaults"}:
+            return False
+        return any(name in (ALL, "plugin") or self._is_group(node) for name, node in top.items())
+
+    def _is_group(self, node: Node) -> bool:
+        items = self._items(node) if isinstance(node, MappingNode) else ()
+        return any(key in _GROUP_KEYS for key, _, _ in items)
 
     def tree(self) -> Tree:
         tree = Tree(f"{self.path}:1")
@@ -100,11 +99,8 @@ class YamlFile(YamlReader):
         if node is None or is_null(node):
             return
         self.count(node, depth)
-        wrong = error_at(
-            self.source(node),
-            "expected keys and values",
-            "Write each as `name:` on a line of its own, with no dash.",
-        )
+        fix = "Write each as `name:` on a line of its own, with no dash."
+        wrong = error_at(self.source(node), "expected keys and values", fix)
         if not isinstance(node, MappingNode):
             raise wrong
         try:

@@ -8,7 +8,7 @@ from tests.support.fake_node import DROP_IN, FakeNode
 from tuning.agent import serve
 from tuning.engine.probe import BOOT_ID
 from tuning.fleet.packaging.program import node_program
-from tuning.fleet.transport import host_commands
+from tuning.fleet.transport import link
 from tuning.host import store
 from tuning.model import codec
 from tuning.model.idset import parse_list
@@ -32,9 +32,9 @@ class FakeHost:
         if script.strip() == "foreign command":  # of an operation that is not nodetune's
             self.happen("foreign")
             return ""
-        if host_commands.READ_SYSTEM_UUID in script:
+        if link.READ_SYSTEM_UUID in script:
             return f"nodetune-answer {self.uuid}"
-        if host_commands.REBOOT in script:
+        if link.REBOOT in script:
             self.happen("reboot")
             return "nodetune-answer started"
         arguments = ast.literal_eval(script.splitlines()[-1].removeprefix("launch(*")[:-1])

@@ -5,8 +5,6 @@ profile before any operation runs. A host on which earlier operations then run c
 planned again before it is tuned.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable

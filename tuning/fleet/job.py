@@ -11,9 +11,10 @@ from tuning.engine.verify import verify
 from tuning.features.noise.report import NoiseReport, noise_report
 from tuning.features.pods.placements import Row, pod_rows
 from tuning.fleet.packaging.program import node_digest
-from tuning.fleet.transition import Transition
+from tuning.model import codec
 from tuning.model.errors import InputError, refusal
-from tuning.model.ledger import Desired
+from tuning.model.intent import Intent
+from tuning.model.ledger import Desired, Ledger
 from tuning.model.live import Live
 from tuning.model.noise import Noise
 from tuning.model.setting import Change, Check, Impact
@@ -22,6 +23,35 @@ from tuning.model.topology import Topology
 from tuning.model.wire import PAUSED_REFUSAL, Order, Outcome, Request, Result
 from tuning.profile.documents import check_kubelet_drop_in
 from tuning.profile.loader import Profile
+
+
+@dataclass(frozen=True)
+class Transition:
+    """From one profile to another. None is the state before nodetune."""
+
+    before: Intent | None
+    after: Intent | None
+
+    @property
+    def kind(self) -> str:
+        """The whole profile, since two folders may each have a worker.yaml."""
+        return codec.digest(self.after or self.before)
+
+    def was_last(self, ledger: Ledger) -> bool:
+        """Whether the ledger's one step back is this transition's."""
+        previous, current = ledger.previous, ledger.current
+        return previous is not None and self == Transition(previous.intent, current.intent)
+
+    def obstacle(self, ledger: Ledger) -> str | None:
+        """Why this transition is neither undone already, nor can be."""
+        if self.was_last(ledger) or self.before in (self.after, ledger.current.intent):
+            return None
+        fix = "To go back, apply the earlier profile." if self.before else "`remove` untunes it."
+        return f"a later run changed it, so it was left alone\n{fix}"
+
+    def is_continued_by(self, fresh: Transition) -> bool:
+        """Whether a fresh plan is the same change, still to do or done already."""
+        return fresh.after == self.after and fresh.before in (self.before, self.after)
 
 
 class Goal(Enum):
@@ -128,9 +158,8 @@ class Job:
         found.plan = plan
         if self.goal is Goal.ROLLBACK and not self._goes_back(snapshot):
             found.changes = []
-        notes = [snapshot.note] if snapshot.note else []
         of_changes = diff.diff_warnings(found.changes, plan.desired, snapshot, live)
-        found.warnings += [*notes, *plan.warnings, *of_changes]
+        found.warnings += [*filter(None, [snapshot.note]), *plan.warnings, *of_changes]
         if live:
             found.checks = verify(plan.desired, snapshot, live, plan.conflicts)
         if not self.has_work:

@@ -1,7 +1,5 @@
 """What the operator asked of a rollout."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

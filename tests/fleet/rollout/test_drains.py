@@ -14,7 +14,7 @@ from tuning.engine.probe import BOOT_ID
 from tuning.fleet.cluster.evictions import pod_from, to_evict
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import update
-from tuning.fleet.transport import host_commands
+from tuning.fleet.transport import link
 from tuning.model.errors import HostError
 from tuning.model.setting import Impact
 
@@ -328,10 +328,10 @@ def test_a_reboot_that_systemd_refuses_is_reported(tmp_path):
     (tmp_path / "systemctl").chmod(0o755)
     done = subprocess.run(
         [sys.executable, "-I", "-"],
-        input=host_commands.script(host_commands.REBOOT),
+        input=link.script(link.REBOOT),
         env={"PATH": str(tmp_path)},  # only the stand-in can be found
         capture_output=True,
         text=True,
     )
     with pytest.raises(HostError, match="systemctl reboot: no --no-block reboot"):
-        host_commands.answer((done.stdout + done.stderr).splitlines())
+        link.answer((done.stdout + done.stderr).splitlines())

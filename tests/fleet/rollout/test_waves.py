@@ -13,7 +13,7 @@ import pytest
 from gevent.event import Event
 
 from tuning.fleet.rollout import engine as rollout
-from tuning.fleet.rollout.waves import next_wave
+from tuning.fleet.rollout.engine import next_wave
 from tuning.fleet.rules import parse_share
 from tuning.fleet.transport import link
 

@@ -10,7 +10,7 @@ import yaml
 from tuning.cli.documents import DONE
 from tuning.cli.options import flag, format_option, output_option, path_option
 from tuning.cli.output import Output
-from tuning.fleet.packaging.bundle import HEADER, bundle_text
+from tuning.fleet.packaging.program import HEADER, bundle_text
 from tuning.host.machine import Machine
 from tuning.model.errors import refusal
 from tuning.profile.loader import load_profile

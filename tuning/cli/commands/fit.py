@@ -10,8 +10,8 @@ from tuning.cli.documents import BAD_INPUT, DONE, FAILED
 from tuning.cli.options import PATH, format_option, path_option
 from tuning.cli.output import Output
 from tuning.fleet.fit import admission as rules
+from tuning.fleet.fit.admission import Verdict, Workload
 from tuning.fleet.fit.nodes import Candidate, from_cluster, from_files
-from tuning.fleet.fit.workload import Verdict, Workload
 from tuning.fleet.fit.workloads import read_workloads
 from tuning.model.errors import refusal
 from tuning.model.quantity import counted

@@ -5,8 +5,6 @@ its models take many times longer to build than the request, and refuse what a n
 send. It is slow to load, so import this module only when a cluster is to be asked.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import threading
@@ -22,7 +20,9 @@ from kubernetes import config
 from kubernetes.client import Configuration, rest
 
 import tuning
-from tuning.fleet.cluster.node import MALFORMED, ApiError
+from tuning.fleet.cluster.evictions import NodePod, pod_from
+from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
+from tuning.model.errors import refusal
 
 PAGE_SIZE = 500
 NODES = "/api/v1/nodes"
@@ -95,7 +95,11 @@ class Client:
         }
         given = urlencode({key: each for key, each in query.items() if each}, errors="replace")
         url = f"{self.server}{path}?{given}".removesuffix("?")
-        options = {"headers": headers, "timeout": _TIMEOUT, "retries": self._retries}
+        options: dict[str, Any] = {
+            "headers": headers,
+            "timeout": _TIMEOUT,
+            "retries": self._retries,
+        }
         try:
             text = None if body is None else json.dumps(body)
             return self._pool.urlopen(method, url, body=text, **options)
@@ -135,3 +139,43 @@ def _explanation(status: dict[str, Any]) -> str:
     causes = [each.get("message", "") for each in status.get("details", {}).get("causes", ())]
     message = status["message"]
     return " ".join([message, *(each for each in causes if each not in message)])
+
+
+class ClusterApi(Client):
+    """The few calls that a rollout makes."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        files = kubeconfig_files(kubeconfig)
+        try:
+            super().__init__(files, context)
+        except KubeconfigError as cause:
+            fix = (
+                "Check --kubeconfig and --context, and the inventory's `kubeconfig` and `context`."
+            )
+            raise refusal("", f"the kubeconfig {files} cannot be used: {cause}", fix) from None
+
+    def nodes(self) -> list[Node]:
+        return self.items(node_from, NODES)
+
+    def node(self, name: str) -> Node:
+        return self.call(node_from, "GET", f"{NODES}/{name}")
+
+    def set_cordon(self, node: Node, is_on: bool) -> None:
+        """Fails with 409 if the Node has changed since it was read."""
+        spec = {"unschedulable": is_on or None}
+        patch = {"metadata": {"resourceVersion": node.version}, "spec": spec}
+        self.call(dict, "PATCH", f"{NODES}/{node.name}", patch, fieldManager=FIELD_MANAGER)
+
+    def pods(self, node: str) -> list[NodePod]:
+        return self.items(pod_from, "/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+
+    def evict(self, pod: NodePod, dry_run: bool) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            # A StatefulSet's next pod has the same name, and may be on another node.
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+        self.call(dict, "POST", path, eviction, dryRun="All" if dry_run else "")

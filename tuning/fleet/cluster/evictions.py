@@ -1,7 +1,5 @@
 """Which of a node's pods a drain evicts, and which would lose something by it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A Node as a rollout sees it, and which Node is which machine."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -77,8 +75,7 @@ def node_of(nodes: Sequence[Node], cluster: str, uuid: str, boot_id: str, to_dra
         raise HostError(f"{cause}\n{_WRONG_CLUSTER}")
     node = by_boot_id(alike).get(boot_id)
     if node is None and (to_drain or len(alike) > 1):
-        raise HostError(
-            f"Node {alike[0].name} of {cluster} has its system UUID, but not its boot id: it is "
-            f"a clone, or kubelet has not reported since the boot\n{_WRONG_CLUSTER}"
-        )
+        cause = f"Node {alike[0].name} of {cluster} has its system UUID, but not its boot id"
+        why = "it is a clone, or kubelet has not reported since the boot"
+        raise HostError(f"{cause}: {why}\n{_WRONG_CLUSTER}")
     return node or alike[0]

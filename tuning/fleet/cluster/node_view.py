@@ -1,7 +1,5 @@
 """What a Node object says about nodetune. A node writes its own, so nothing in it is trusted."""
 
-from __future__ import annotations
-
 import functools
 import json
 from dataclasses import dataclass, replace
@@ -77,9 +75,8 @@ def node_view(node: dict[str, Any]) -> NodeView:
 
 
 def _condition(found: dict[str, str] | None) -> Condition | None:
-    if found is None:
-        return None
-    return Condition(found.get("status", ""), found.get("reason", ""), found.get("message", ""))
+    keys = "status", "reason", "message"
+    return None if found is None else Condition(*(found.get(key, "") for key in keys))
 
 
 def _amount(quantity: str) -> int | None:

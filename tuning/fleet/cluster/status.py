@@ -1,7 +1,5 @@
 """Nodes from the API server, for `nodetune status` and for an inventory's selectors."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import os

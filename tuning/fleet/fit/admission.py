@@ -1,21 +1,46 @@
-"""Whether a pod can be aligned on a node, by that node's topology report."""
-
-from __future__ import annotations
+"""A pod that does not run yet, and whether it can be aligned on a node, by its topology report."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Optional
 
 from tuning.features.reporting.placement_state import place_newcomer
 from tuning.features.reporting.zones import PlacementState, Zone, ZoneReport
-from tuning.fleet.fit.workload import Amounts, Container, Verdict, Workload
 from tuning.model.idset import format_list
 from tuning.model.intent import DEDICATED
+from tuning.model.kube.pod import Pod
 from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
 
+Amounts = dict[str, int]  # in thousandths, whatever the resource
 _CORE = ("cpu", "memory")
 _STORAGE = ("ephemeral-storage", "storage")
 _ON_EVERY_NODE = (*_CORE, "pods", "ephemeral-storage")
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    requests: Amounts = field(default_factory=dict)  # a limit stands in for a missing request
+    limits: Amounts = field(default_factory=dict)
+    is_init: bool = False
+    is_sidecar: bool = False  # an init container that keeps running
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str  # such as "Deployment shop/web"
+    pod: Pod  # as the agent would see it
+    containers: tuple[Container, ...]  # in the order in which they start
+    overhead: Amounts = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fits: bool
+    reason: str
+    failed_on: Optional[str] = None  # init_container, container or pod
+    warnings: tuple[str, ...] = ()
 
 
 class _MisfitError(Exception):
@@ -122,14 +147,13 @@ class _Aligner:
         return Verdict(True, ", ".join(homes))
 
     def warnings(self, asked: Collection[str]) -> Iterator[str]:
+        refuser = "the scheduler's NodeResourceTopologyMatch filter"
         for name in sorted({*_CORE, *asked}):
             lacking = [str(zone) for zone in self.report.zones if name not in zone.available]
             if not self._is_listed(name):
                 if self._is_excused(name) and _is_native(name) and name not in _STORAGE:
-                    yield (
-                        f"no zone lists {name}, so it is not compared; the scheduler's "
-                        "NodeResourceTopologyMatch filter would refuse a pod that requests it"
-                    )
+                    cause = f"no zone lists {name}, so it is not compared"
+                    yield f"{cause}; {refuser} would refuse a pod that requests it"
             elif lacking and name in _CORE:
                 yield f"{name} is not listed in {', '.join(lacking)}, so requests for it fail there"
 

@@ -1,7 +1,5 @@
 """The nodes that `fit` judges: topology reports paired with Nodes, from files or a cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus

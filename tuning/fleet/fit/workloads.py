@@ -1,14 +1,11 @@
 """The pods that a file's objects would create, completed as the API server completes them."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.fit.admission import peak_requests, qos_class
-from tuning.fleet.fit.workload import Amounts, Container, Workload
+from tuning.fleet.fit.admission import Amounts, Container, Workload, peak_requests, qos_class
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.quantity import parse_millis
 from tuning.profile.kube_files import Value, read_objects
@@ -45,12 +42,12 @@ def _template(kind: str, value: Value) -> Value | None:
             value = value[key]
         return value
     # A custom workload keeps its template where a built-in one does.
-    for keys in dict.fromkeys(_TEMPLATE_AT.values()):
+    for built_in, keys in _TEMPLATE_AT.items():
         data = value.data
         for key in (*keys, "spec", "containers"):
             data = data.get(key) if isinstance(data, dict) else None
         if isinstance(data, list):
-            return _template(next(k for k, at in _TEMPLATE_AT.items() if at == keys), value)
+            return _template(built_in, value)
     return None
 
 

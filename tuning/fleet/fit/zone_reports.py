@@ -1,7 +1,5 @@
 """Reading a NodeResourceTopology object, whichever exporter wrote it."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -1,7 +1,5 @@
 """Any inventory that nodetune reads, told apart by its content."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

@@ -39,6 +39,7 @@ _SPEC = re.compile(
     rf"(?:({_USER})@)?(?:\[({_NAME})\](?::([0-9]{{1,5}}))?|([A-Za-z0-9_][A-Za-z0-9_.-]*):([0-9]{{1,5}})|({_NAME}))"
 )
 _PATHS = {"profile", "key", "jump_key", "ssh_config", "known_hosts", "sudo_password_file"}
+_AddressKind = Literal["InternalIP", "ExternalIP", "InternalDNS", "ExternalDNS", "Hostname", "name"]
 
 
 def _jump(value: Any) -> str:
@@ -133,10 +134,7 @@ class Group(Access):
     """Its members: each a name, or these keys and any from `defaults`."""
     selector: Optional[Annotated[str, Reader(_selector, "text", type=["string", "object"])]] = None
     """Also the cluster's Nodes with these labels, as for `kubectl get nodes -l`."""
-    node_address: Annotated[
-        Literal["InternalIP", "ExternalIP", "InternalDNS", "ExternalDNS", "Hostname", "name"],
-        AnyCase(),
-    ] = "InternalIP"
+    node_address: Annotated[_AddressKind, AnyCase()] = "InternalIP"
     """Which of such a Node's addresses to connect to."""
 
 

@@ -1,7 +1,5 @@
 """A label selector's Nodes, from the cluster, or as `snapshot` records them for work with none."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from tuning.model.errors import HostError, InputError
 from tuning.profile.yaml_file import read_text
 from tuning.profile.yaml_reader import error_at
 
+_RECORD = "groups/{}.json"
 _FIX = "Run `nodetune snapshot` where the cluster can be reached, and commit its files."
 
 
@@ -55,10 +54,6 @@ def ask_cluster(query: NodeQuery) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def _name(query: NodeQuery) -> str:
-    return f"groups/{query.group}.json"
-
-
 def record_nodes(folder: Path, query: NodeQuery, addresses: Mapping[str, str]) -> str:
     record = {
         "selector": query.selector,
@@ -66,13 +61,14 @@ def record_nodes(folder: Path, query: NodeQuery, addresses: Mapping[str, str]) -
         "nodes": sorted(addresses),
         "addresses": {query.address_type: dict(sorted(addresses.items()))},
     }
+    name = _RECORD.format(query.group)
     folder.mkdir(parents=True, exist_ok=True)
-    Machine(folder).write(_name(query), json.dumps(record, indent=2) + "\n")
-    return str(folder / _name(query))
+    Machine(folder).write(name, json.dumps(record, indent=2) + "\n")
+    return str(folder / name)
 
 
 def recorded_nodes(folder: Path, query: NodeQuery) -> dict[str, str]:
-    path = folder / _name(query)
+    path = folder / _RECORD.format(query.group)
     if not path.exists():
         raise query.error(f"its Nodes are not recorded at {path}", _FIX)
     try:

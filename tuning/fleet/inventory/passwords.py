@@ -1,7 +1,5 @@
 """Where a sudo password is. It is read only for a connection, and never shown."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a change to the profiles does: the new plan, on a machine that the old one has tuned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -50,14 +48,11 @@ def as_applied(job: Job) -> Snapshot:
     # A knob that the snapshot never read still goes back to something when its key is deleted.
     unread = {str(each.target): UNKNOWN for each in job.found.changes if each.before == UNKNOWN}
     first = replace(snapshot, values={**unread, **snapshot.values})
-    return replace(
-        snapshot,
-        topology=with_counts(snapshot.topology, changed_counts(job.found.changes)),
-        kernel=replace(kernel, running=(*kernel.configured, *wanted_arguments(desired))),
-        kubelet=kubelet,
-        values={target: value for target, value in values.items() if value is not None},
-        ledger=next_ledger(first, desired, (), False),
-    )
+    topology = with_counts(snapshot.topology, changed_counts(job.found.changes))
+    kernel = replace(kernel, running=(*kernel.configured, *wanted_arguments(desired)))
+    booted = replace(snapshot, topology=topology, kernel=kernel, kubelet=kubelet)
+    present = {target: value for target, value in values.items() if value is not None}
+    return replace(booted, values=present, ledger=next_ledger(first, desired, (), False))
 
 
 class Comparer:

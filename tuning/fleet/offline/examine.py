@@ -1,7 +1,5 @@
 """Examining recorded hosts. A fleet has few kinds of machine, and each is planned once."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 from collections import defaultdict

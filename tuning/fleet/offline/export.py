@@ -1,7 +1,5 @@
 """A job's snapshot or files, written to a folder on the controller."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tuning.fleet.job import Job

@@ -5,8 +5,6 @@ numbers matter only where a profile names one. A plan depends on each amount of 
 direction, so hosts share a plan if it is the same at the ends of their range.
 """
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

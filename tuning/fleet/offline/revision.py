@@ -1,7 +1,5 @@
 """A repository's files as they were at a Git revision. The repository is only read."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

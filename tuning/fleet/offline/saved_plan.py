@@ -1,7 +1,5 @@
 """A reviewed plan, as a file: enough to tell whether a fresh plan is still the same one."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -51,9 +49,8 @@ def require_replaceable(path: Path) -> None:
         return
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         # An empty file is what mktemp leaves.
-        if path.is_file() and (
-            not path.stat().st_size or json.loads(path.read_bytes())["kind"] == _KIND
-        ):
+        is_empty = not path.stat().st_size
+        if path.is_file() and (is_empty or json.loads(path.read_bytes())["kind"] == _KIND):
             return
     raise refusal("--out", f"{path} exists, and is not a plan", "Choose another name.")
 
@@ -98,9 +95,7 @@ def hold_to(job: Job, reviewed: Reviewed) -> None:
     elif fresh.found != reviewed.found:
         job.host_failed(f"it changed after the plan was saved\n{_REVIEW}")
     elif fresh.wanted != reviewed.wanted:
-        job.host_failed(
-            "it would get other values than the saved plan's: its disks, its Node's reservation "
-            f"or nodetune's version changed\n{_REVIEW}"
-        )
+        why = "its disks, its Node's reservation or nodetune's version changed"
+        job.host_failed(f"it would get other values than the saved plan's: {why}\n{_REVIEW}")
     elif added:
         job.host_failed(f"it now needs a {added[0]}, which the saved plan does not show\n{_REVIEW}")

@@ -1,16 +1,27 @@
-"""The one file that runs on nodes: the code below the line, and the libraries that it carries."""
+"""The one file that runs on nodes: the code below the line, and the libraries that it carries.
 
-from __future__ import annotations
+A bundle is that file and a profile, as one script. It is ASCII, so that any channel carries it.
+"""
 
+import base64
 import functools
+import hashlib
 import importlib.metadata
 import importlib.util
+import inspect
 import io
+import json
+import os
 import zipfile
+import zlib
 from pathlib import Path
 
 import tuning
+from tuning.fleet.packaging import bundle_start
 from tuning.host.drivers import program_digest
+from tuning.model import codec
+from tuning.model.wire import BundledProfile
+from tuning.profile.loader import Profile
 
 NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
 _LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "yaml": "pyyaml"}
@@ -33,6 +44,7 @@ from tuning.agent.main import main
 
 sys.exit(main(sys.path[0]))
 """
+HEADER = "#!/usr/bin/env python3\n# A nodetune bundle. "
 
 
 def _members() -> dict[str, bytes]:
@@ -68,3 +80,17 @@ def node_program() -> bytes:
 @functools.cache
 def node_digest() -> str:
     return program_digest(node_program())
+
+
+def bundle_text(profile: Profile) -> str:
+    # With no folders in it, a bundle is the same from any checkout.
+    sources = {key: os.path.basename(each) for key, each in profile.document.sources.items()}
+    carried = json.dumps(codec.encode(BundledProfile(profile.intent, sources)))
+    content = carried.encode() + b"\n" + node_program()
+    packed = base64.encodebytes(zlib.compress(content, 9)).decode()
+    return (
+        f"{HEADER}Profile {profile.name!a}, nodetune {tuning.__version__}.\n"
+        "# Run as root, it tunes the machine that it runs on. See --help.\n"
+        f"{inspect.getsource(bundle_start)}\n\n"
+        f'sys.exit(start("{hashlib.sha256(content).hexdigest()}", """\n{packed}"""))\n'
+    )

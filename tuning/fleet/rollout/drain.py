@@ -16,7 +16,7 @@ from tuning.model.errors import HostError
 from tuning.model.quantity import counted
 
 if TYPE_CHECKING:
-    from tuning.fleet.cluster.api import ClusterApi
+    from tuning.fleet.cluster.client import ClusterApi
 
 POLL = 3.0
 _ATTEMPTS = 10

@@ -1,10 +1,10 @@
 """Taking hosts through their updates in waves, with a gate after each and a budget for failures."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 import gevent
 from gevent.lock import Semaphore
@@ -13,11 +13,9 @@ from gevent.pool import Group
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
-from tuning.fleet.rollout.outages import Outages
 from tuning.fleet.rollout.runs import Run, Stage
 from tuning.fleet.rollout.stop_signal import StopSignal
-from tuning.fleet.rollout.update import HostUpdate, UpdateContext
-from tuning.fleet.rollout.waves import Wave, next_wave
+from tuning.fleet.rollout.update import HostUpdate, Outages, UpdateContext
 from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link
 from tuning.model.quantity import counted
@@ -27,6 +25,21 @@ SOAK_LOOK = 30.0  # between looks, so that a kubelet which keeps dying is caught
 LATE_AFTER = 60.0
 _LATE_FACTOR = 3  # times the slowest change that has finished
 _WATCH = 0.5
+
+
+@dataclass(frozen=True)
+class Wave:
+    hosts: tuple[str, ...]
+    is_canary: bool
+
+
+def next_wave(waiting: Mapping[str, str], passed: Counter[str], canary: int, size: int) -> Wave:
+    """A host's kind is its profile. A canary proves only its own, so each has its own, in turn."""
+    for kind in dict.fromkeys(waiting.values()):
+        if passed[kind] < canary:
+            alike = (name for name, its_kind in waiting.items() if its_kind == kind)
+            return Wave(tuple(islice(alike, canary - passed[kind])), True)
+    return Wave(tuple(islice(waiting, size)), False)
 
 
 class Rollout:

@@ -1,7 +1,5 @@
 """The health gate's verdicts on a host and its Node."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

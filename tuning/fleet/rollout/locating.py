@@ -1,12 +1,10 @@
 """Finding each host's Node, before anything is changed or checked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Optional
 
-from tuning.fleet.cluster.api import ClusterApi
+from tuning.fleet.cluster.client import ClusterApi
 from tuning.fleet.cluster.node import ApiError, by_boot_id, node_of
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import unchecked

@@ -18,8 +18,7 @@ from enum import Enum
 from pathlib import Path
 from typing import BinaryIO
 
-from tuning.fleet.job import Goal
-from tuning.fleet.transition import Transition
+from tuning.fleet.job import Goal, Transition
 from tuning.model import codec
 from tuning.model.errors import refusal
 from tuning.model.intent import Intent

@@ -1,7 +1,5 @@
 """The signal that a rollout starts nothing more: too many failures, or Ctrl-C."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 from collections.abc import Callable, Iterator

@@ -4,8 +4,6 @@ Each is a file beside the runs' records. It outlives its run, so no other profil
 lose sight of a broken host, and whichever run sees the host pass deletes it.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

@@ -1,9 +1,7 @@
 """One host's update in a rollout: drain, change, reboot, check, and back into service."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 
@@ -12,7 +10,6 @@ import gevent
 from tuning.fleet.job import Job
 from tuning.fleet.rollout import health, unchecked
 from tuning.fleet.rollout.drain import NodeHandle
-from tuning.fleet.rollout.outages import Outages
 from tuning.fleet.rollout.runs import HostRecord, Run, Stage
 from tuning.fleet.rollout.stop_signal import StoppedError, StopSignal
 from tuning.fleet.rollout.unchecked import Mark
@@ -23,8 +20,36 @@ from tuning.model.ledger import Desired
 from tuning.model.setting import Impact
 from tuning.model.wire import Outcome, Result
 
+_POLL = 0.1
 POLL = 3.0
 SECOND_LOOK = 10.0  # a pod that is just starting can look like drift
+
+
+class Outages:
+    """The limit on nodes out of service. One left out keeps its place: failures cannot pass it."""
+
+    def __init__(self, limit: int, already_out: Iterable[str]) -> None:
+        self._limit, self._out = limit, set(already_out)
+        self._stuck: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._out
+
+    def enter(self, name: str, stop: StopSignal) -> None:
+        while name not in self._out and len(self._out) >= self._limit:
+            if len(self._stuck) >= self._limit:
+                stuck = ", ".join(sorted(self._stuck))
+                cause = f"--max-unavailable is {self._limit} and these are still out of service"
+                raise StoppedError(f"not started, because {cause}: {stuck}")
+            stop.wait(_POLL)
+            stop.check()
+        self._out.add(name)
+
+    def leave(self, name: str, is_back: bool) -> None:
+        if is_back:
+            self._out.discard(name)
+        elif name in self._out:
+            self._stuck.add(name)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,9 @@
 Every wait has a deadline, so a hung host costs its own time and nobody else's.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import gevent
@@ -19,8 +17,8 @@ from pyinfra.context import ctx_host
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.packaging.program import node_digest
 from tuning.fleet.rules import Rules, format_time
-from tuning.fleet.transport import host_commands, remote
 from tuning.fleet.transport import pyinfra_internals as internals
+from tuning.fleet.transport import remote
 from tuning.fleet.transport.tunnel import keep_responsive
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -40,6 +38,27 @@ _FIXES = {
     "private key": "Check the key's path and format.",
     "resolve": "Check the name, or give an `address`.",
 }
+
+# Two small things that a drain asks of a host, as root, outside any transaction.
+_MARK = "nodetune-answer "
+# Kubelet reports the first of these that it can read: x86 and Arm, POWER twice, and the rest.
+_UUID_FILES = (
+    "/sys/class/dmi/id/product_uuid",
+    "/proc/device-tree/system-id",
+    "/proc/device-tree/vm,uuid",
+    "/etc/machine-id",
+)
+READ_SYSTEM_UUID = f"""\
+import os
+paths = [path for path in {_UUID_FILES!r} if os.access(path, os.R_OK)]
+answer = open(paths[0]).read().strip("\\0 \\n") if paths else ""
+"""
+REBOOT = """\
+import subprocess
+answer = subprocess.getoutput("systemctl --no-block reboot && echo started")
+if not answer.endswith("started"):
+    raise SystemExit("systemctl reboot: " + " ".join(answer.split()))
+"""
 
 
 class UnreachableError(HostError):
@@ -202,12 +221,12 @@ class Link:
             converge(name="Run the transaction", job=job, timeout=self.timeout, **inherited)
 
     def system_uuid(self, job: Job) -> str:
-        return self._run_script(job, host_commands.READ_SYSTEM_UUID)
+        return self._run_script(job, READ_SYSTEM_UUID)
 
     def start_reboot(self, job: Job) -> None:
         self.reach(job)
         with contextlib.suppress(UnreachableError):  # the reboot may cut off its own answer
-            self._run_script(job, host_commands.REBOOT)
+            self._run_script(job, REBOOT)
 
     def hang_up(self, job: Job) -> None:
         hang_up(self.hosts[job.name])
@@ -215,12 +234,12 @@ class Link:
     def _run_script(self, job: Job, source: str) -> str:
         host = self.reach(job)
         command = StringCommand(remote.shell_command(True, job.may_sudo))
-        stdin = remote.with_password(host_commands.script(source), host)
+        stdin = remote.with_password(script(source), host)
         with _answering(host, self._read_timeout):
             finished, output = host.run_shell_command(command, _stdin=stdin)
         if not finished:
             raise UnreachableError("the connection was lost")
-        return host_commands.answer(output.stdout_lines)
+        return answer(output.stdout_lines)
 
 
 def address_of(name: str, data: Any) -> str:
@@ -231,3 +250,14 @@ def address_of(name: str, data: Any) -> str:
 def hang_up(host: Host) -> None:
     if transport := internals.transport_of(host):
         transport.close()
+
+
+def script(source: str) -> str:
+    return f"{source}print('\\n' + {_MARK!r} + answer)\n"
+
+
+def answer(output: Sequence[str]) -> str:
+    for line in output:
+        if line.startswith(_MARK):
+            return line.removeprefix(_MARK).strip()
+    raise HostError(remote.parse_reply(output).error)

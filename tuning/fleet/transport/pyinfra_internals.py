@@ -1,7 +1,5 @@
 """Every use of pyinfra that its public API does not cover. Check these before raising its bound."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The command and the script that carry a request to a node, and reading its reply."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Reaching hosts through pyinfra's API. gevent must have patched the process already."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 
@@ -26,15 +24,14 @@ class Session(Link):
     def __init__(self, jobs: Sequence[tuple[Host, Job]]) -> None:
         for library in ("pyinfra", "paramiko"):  # failures are reported through the jobs
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)
-        if any(host.address for host, _ in jobs):
+        hosts, self._jobs = [host for host, _ in jobs], [job for _, job in jobs]
+        if any(host.address for host in hosts):
             prepare_known_hosts()
-        hosts = [host for host, _ in jobs]
         names = [(host.name, host_data(host)) if host.address else ("@local", {}) for host in hosts]
         config = Config(CONNECT_TIMEOUT=CONNECT_TIMEOUT, PARALLEL=min(PARALLEL, len(jobs)))
         state = State(Inventory((names, {})), config)
         start_executing(state)  # so that a rollout decides the order
         ctx_state.set(state)
-        self._jobs = [job for _, job in jobs]
         known = (state.inventory.get_host(name) for name, _ in names)
         super().__init__({job.name: host for job, host in zip(self._jobs, known)})
 

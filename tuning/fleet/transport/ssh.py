@@ -1,7 +1,5 @@
 """Our hosts, as pyinfra's host data."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Reaching a host through jump hosts, or through a proxy command."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import os

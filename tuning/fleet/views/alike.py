@@ -1,9 +1,6 @@
 """Hosts that a reader would see the same thing for, shown once."""
 
-from __future__ import annotations
-
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
@@ -26,9 +23,9 @@ def once_per_plan(describe: Callable[[Job], T]) -> Callable[[Job], T]:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = defaultdict(list)
+    groups: dict[Hashable, list[T]] = {}
     for item in items:
-        groups[key(item)].append(item)
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 

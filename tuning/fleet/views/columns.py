@@ -1,7 +1,5 @@
 """Text fitted to the page: wrapped, never cut."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

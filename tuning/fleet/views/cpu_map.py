@@ -1,7 +1,5 @@
 """The machine drawn core by core, with each set's size and reason beside it."""
 
-from __future__ import annotations
-
 import itertools
 import string
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A fleet's plan for a terminal, with hosts that read alike shown once."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

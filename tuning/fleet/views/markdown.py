@@ -1,7 +1,5 @@
 """A fleet's plan as a pull request's comment."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -65,12 +63,11 @@ def _fitted(summary: str, parts: Sequence[_Part], limit: int) -> str:
             fuller = part.forms[min(level, len(part.forms) - 1)]
             if (more := _size(fuller) - _size(chosen[index])) <= room:
                 room, chosen[index] = room - more, fuller
-    closing = []
     if chosen != [part.forms[-1] for part in parts]:
         hidden = sum(part.hosts for part in parts[len(chosen) :])
         lost = f"{counted(hidden, 'host')} and some detail are" if hidden else "Some detail is"
-        closing = [f"_{lost} left out, to fit in a comment. `--format text -v` shows everything._"]
-    return "\n\n".join([summary, *chosen, *closing]) + "\n"
+        chosen += [f"_{lost} left out, to fit in a comment. `--format text -v` shows everything._"]
+    return "\n\n".join([summary, *chosen]) + "\n"
 
 
 def _size(text: str) -> int:
@@ -104,8 +101,8 @@ def _severity(job: Job) -> int:
 
 
 def _error_part(group: Sequence[Job]) -> _Part:
-    error = _block([_cut(str(group[0].state.error), _MAX_ERROR)])
     title = f"### Error on {counted(len(group), 'host')}\n\n{_names([job.name for job in group])}"
+    error = _block([_cut(str(group[0].state.error), _MAX_ERROR)])
     return _Part(len(group), (f"{title}\n\n{error}",))
 
 
@@ -130,12 +127,9 @@ def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     values = [each for each in job.found.changes if each.target.kind not in _FILES]
     files = [each for each in job.found.changes if each.target.kind in _FILES]
     file_lines = [line for each in files for line in _file_lines(each, with_diff)]
-    return (
-        f"{_code(job.profile.name)}, {worst}",
-        "\n\n".join(overview),
-        _folded(counted(len(values), "setting"), _table(values)) if values else "",
-        _folded(counted(len(files), "file"), _block(file_lines, "diff")) if files else "",
-    )
+    table = _folded(counted(len(values), "setting"), _table(values)) if values else ""
+    diffs = _folded(counted(len(files), "file"), _block(file_lines, "diff")) if files else ""
+    return f"{_code(job.profile.name)}, {worst}", "\n\n".join(overview), table, diffs
 
 
 def _maps(topology: Topology, before: Allocation | None, after: Allocation | None) -> str:
@@ -151,8 +145,7 @@ def _maps(topology: Topology, before: Allocation | None, after: Allocation | Non
 def _rules(job: Job) -> Iterator[str]:
     """What the plan says under its map, such as I/O limits, which are no settings."""
     desired, snapshot = job.planned
-    before = list(rules(job, snapshot.ledger.current))
-    after = list(rules(job, desired))
+    before, after = (list(rules(job, each)) for each in (snapshot.ledger.current, desired))
     lines = [f"-  {line}" for line in before if line not in after]
     lines += [f"+  {line}" for line in after if line not in before]
     if lines:

@@ -1,7 +1,5 @@
 """A noise report as lines of text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tuning.features.noise.report import NoiseReport, Role, Runner, Tally

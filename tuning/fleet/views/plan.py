@@ -1,7 +1,5 @@
 """A job as lines of text. The command line and pyinfra show the same ones."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterator, Sequence
 
@@ -57,14 +55,11 @@ def body_lines(
     else:
         changes = row_lines([row for row in wording.brief_rows(job) if row not in said_elsewhere])
     allocation, stated = desired.allocation, rules(job, desired, in_full)
-    for section in (
-        cpu_map.allocation_lines(snapshot.topology, allocation) if allocation else [],
-        [line for rule in stated for line in wrapped(styled(rule), "  ", indent=4)],
-        changes,
-        warning_lines([each for each in job.found.warnings if each not in said_elsewhere]),
-    ):
-        if section:
-            yield from (*section, Text())
+    drawn = cpu_map.allocation_lines(snapshot.topology, allocation) if allocation else []
+    ruled = [line for rule in stated for line in wrapped(styled(rule), "  ", indent=4)]
+    warned = warning_lines([each for each in job.found.warnings if each not in said_elsewhere])
+    for section in filter(None, (drawn, ruled, changes, warned)):
+        yield from (*section, Text())
 
 
 def warning_lines(warnings: Sequence[str]) -> list[Text]:

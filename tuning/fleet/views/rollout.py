@@ -51,22 +51,17 @@ def outline_lines(rollout: Rollout) -> Iterator[str]:
 
 
 def blocker_lines(names: Sequence[str]) -> Iterator[str]:
-    yield (
-        f"Nothing was changed, because an earlier run changed {_some(names)}, which never passed "
-        "the gate and can have no turn now."
-    )
-    yield (
-        "Repair it or roll it back. If it is gone for good, take it out of the inventory, or "
-        "choose the other hosts with --limit."
-    )
+    cause = f"an earlier run changed {_some(names)}, which never passed the gate"
+    yield f"Nothing was changed, because {cause} and can have no turn now."
+    if_gone = "take it out of the inventory, or choose the other hosts with --limit"
+    yield f"Repair it or roll it back. If it is gone for good, {if_gone}."
 
 
 def left_out_lines(names: Sequence[str]) -> Iterator[str]:
     if names:
-        yield (
-            f"! Going on without {_some(names)}, which an earlier run changed and which never "
-            "passed the gate. The same change may break other hosts."
-        )
+        history = "which an earlier run changed and which never passed the gate"
+        risk = "The same change may break other hosts."
+        yield f"! Going on without {_some(names)}, {history}. {risk}"
 
 
 def disruption_lines(rollout: Rollout) -> Iterator[str]:
@@ -77,10 +72,9 @@ def disruption_lines(rollout: Rollout) -> Iterator[str]:
         names = [name for name in drained if drained[name] == cluster]
         yield f"nodetune will cordon and drain, through {cluster}, {pace}: {_some(names)}."
     if undrained := [name for name in disrupted if name not in drained]:
-        yield (
-            f"nodetune will evict nothing, since no cluster is named for {_some(undrained)}. "
-            "It takes your word that you have drained, or accept the harm."
-        )
+        trust = "It takes your word that you have drained, or accept the harm."
+        cause = f"no cluster is named for {_some(undrained)}"
+        yield f"nodetune will evict nothing, since {cause}. {trust}"
     if rebooted := [name for name, each in disrupted.items() if each.job.will_reboot]:
         yield f"nodetune will reboot, {pace}: {_some(rebooted)}."
 

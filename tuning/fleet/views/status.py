@@ -1,7 +1,5 @@
 """Nodes as a table, one node with its arithmetic, and both as JSON."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -100,8 +98,7 @@ def detail_lines(node: NodeView, now: datetime) -> list[str]:
     if node.error:
         lines += ["", f"  {node.error}"]
     if sets := _sets(node):
-        rows = [(name, str(len(cpus)), _listed(cpus)) for name, cpus in sets]
-        lines += ["", *_aligned(rows, "  ")]
+        lines += ["", *_aligned([(name, str(len(ids)), _listed(ids)) for name, ids in sets], "  ")]
     if status.annotated:
         lines += [f"  The Node's annotation reserves {_listed(status.annotated)}."]
     if status.figures:

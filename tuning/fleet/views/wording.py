@@ -1,7 +1,5 @@
 """Changes in the operator's words, with those that say the same thing said once."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,16 +1,22 @@
 """An Ansible inventory as our hosts, by Ansible's rules of precedence and kubespray's habits."""
 
-from __future__ import annotations
-
 import functools
+import getopt
+import re
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.inventory.ansible.ssh_arguments import PROXY_COMMAND, ssh_settings
-from tuning.fleet.inventory.ansible.templates import HostVariables, UnknownValueError
-from tuning.fleet.inventory.ansible.tree import ALL, Tree, Variable, Variables
+from tuning.fleet.inventory.ansible.tree import (
+    ALL,
+    HostVariables,
+    Tree,
+    UnknownValueError,
+    Variable,
+    Variables,
+)
 from tuning.fleet.inventory.ansible.yaml_files import read_variables
 from tuning.fleet.inventory.hosts import Host, HostEntry, members
 from tuning.fleet.inventory.passwords import Password
@@ -42,6 +48,23 @@ _IMPLIED = {
     "kube_control_plane": ("kube-master",),
     "kube_node": ("kube-node",),
     "k8s_cluster": ("kube_node", "kube_control_plane", "calico_rr"),
+}
+_SSH_FLAGS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
+PROXY_COMMAND = "proxyCommand"
+# What `ansible_ssh_common_args` and its like say, as the keys of our own inventory.
+_SSH_OPTIONS = {
+    "-F": "sshConfig",
+    "-J": "jump",
+    "-i": "key",
+    "-l": "user",
+    "-p": "port",
+    "identityfile": "key",
+    "port": "port",
+    "proxycommand": PROXY_COMMAND,
+    "proxyjump": "jump",
+    "stricthostkeychecking": "hostKeyChecking",
+    "user": "user",
+    "userknownhostsfile": "knownHosts",
 }
 
 
@@ -203,3 +226,23 @@ def _behind(bastion: Host | None, host: Host) -> Host:
     address = f"[{bastion.address}]" if ":" in str(bastion.address) else bastion.address
     jump = f"{bastion.user or ''}@{address}:{bastion.port or ''}".strip("@:")
     return replace(host, jump=jump, jump_key=bastion.key)
+
+
+def ssh_settings(arguments: str) -> dict[str, str]:
+    """Raises ValueError. As in ssh, the first value counts. Other options are left out."""
+    try:
+        options, rest = getopt.getopt(shlex.split(arguments), _SSH_FLAGS)
+    except (getopt.GetoptError, ValueError):
+        options, rest = [], [arguments]
+    if rest:
+        raise ValueError("these are not options of ssh")
+    settings: dict[str, str] = {}
+    for name, value in options:
+        if name == "-o":
+            name, value, *_ = *re.split(r"\s*=\s*|\s+", value.strip(), maxsplit=1), ""
+            name = name.lower()
+        if name in _SSH_OPTIONS:
+            settings.setdefault(_SSH_OPTIONS[name], value)
+    if settings.get("hostKeyChecking") == "ask":
+        settings["hostKeyChecking"] = "yes"
+    return settings

@@ -1,7 +1,5 @@
 """Ansible's INI syntax, which configparser cannot read."""
 
-from __future__ import annotations
-
 import ast
 import re
 import shlex

@@ -3,8 +3,6 @@
 They are YAML 1.1, have tags, repeat keys, and are often all comments.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any

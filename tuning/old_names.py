@@ -14,33 +14,33 @@ MODULES = {
         "authoring baseline=planning bundle changing fit importing manifests=bundle "
         "own_wheel=authoring planning reading status"
     ),
-    ("fleet", "fleet"): "move=transition",
+    ("fleet", "fleet"): "move=job",
     ("fleet", "fleet.cluster"): (
-        "cluster_api=api cluster_node=node cluster_status=status evictions node_view"
+        "cluster_api=client cluster_node=node cluster_status=status evictions node_view"
     ),
     ("fleet", "fleet.fit"): "fit_nodes=nodes workloads zone_reports",
     ("fleet", "fleet.inventory"): (
         "inventory=hosts inventory_kinds=formats node_groups node_listing=node_groups passwords"
     ),
     ("fleet", "fleet.offline"): "comparison export kinds offline=examine revision saved_plan",
-    ("fleet", "fleet.packaging"): "bundle bundle_start program",
+    ("fleet", "fleet.packaging"): "bundle=program bundle_start program",
     ("fleet", "fleet.rollout"): (
-        "cluster=locating drain halt=stop_signal health locating outages rollout=engine runs "
-        "turn=update unchecked waves"
+        "cluster=locating drain halt=stop_signal health locating outages=update rollout=engine "
+        "runs turn=update unchecked waves=engine"
     ),
-    ("fleet", "fleet.transport"): "errands=host_commands launcher link remote session ssh tunnel",
+    ("fleet", "fleet.transport"): "errands=link launcher link remote session ssh tunnel",
     ("fleet", "fleet.views"): (
         "alike cpu_map display=plan markdown noise_display=noise plan_text=fleet_plan "
         "rollout_display=rollout status_display=status"
     ),
     ("fleet", "profile"): "kube_files",
     ("fleet.ansible", "fleet.inventory.ansible"): (
-        "hosts ini_file ssh_arguments templates tree yaml_files"
+        "hosts ini_file ssh_arguments=hosts templates=tree tree yaml_files"
     ),
     ("model", "engine"): "incident=incidents",
     ("model", "features.kernel"): "knobs",
     ("model", "features.reporting"): "pinning=zones zones",
-    ("model", "fleet.fit"): "workload",
+    ("model", "fleet.fit"): "workload=admission",
     ("model", "model"): "bundle=wire colocation=intent qos=intent reservation=allocation",
     ("model", "model.kube"): "node_status partition=placement placement pod usage=node_status",
     ("node", "agent"): "image",
@@ -102,14 +102,13 @@ NAMES = {
     ("cli.github", "cli.output"): "is_running=is_on_github",
     ("cli.own_wheel", "cli.commands.authoring"): "NAME=WHEEL_NAME",
     ("fleet.ansible.tree", "profile.yaml_reader"): "error_at",
-    ("fleet.cluster_api", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.cluster_status", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.display", "fleet.views.columns"): "printable",
     ("fleet.evictions", "fleet.cluster.evictions"): "Tenant=NodePod tenant_from=pod_from",
     ("fleet.fit_nodes", "fleet.cluster.client"): "PAGE_SIZE",
     ("fleet.halt", "fleet.rollout.stop_signal"): "HaltedError=StoppedError Halt=StopSignal",
     ("fleet.inventory", "fleet.inventory.node_groups"): "NodeQuery NodeFinder ask_cluster",
-    ("fleet.move", "fleet.transition"): "Move=Transition",
+    ("fleet.move", "fleet.job"): "Move=Transition",
     ("fleet.node_listing", "fleet.inventory.node_groups"): "listed_nodes=ask_cluster",
     ("fleet.rules", "fleet.cluster.evictions"): "UNMANAGED EMPTY_DIR",
     ("fleet.runs", "fleet.rollout.runs"): "Visit=HostRecord",
@@ -180,7 +179,7 @@ MEMBERS = {
     ("features.reporting.report", "events"): "standing=status",
     ("features.reporting.report", "node_report"): "standing=status",
     ("features.reporting.zones", "ZoneReport"): "books=state",
-    ("fleet.cluster.api", "ClusterApi"): "tenants=pods",
+    ("fleet.cluster.client", "ClusterApi"): "tenants=pods",
     ("fleet.job", "Job"): (
         "move=transition hear=record_noise take_in=record_rollback topology=found.topology "
         "snapshot=found.snapshot live=found.live node=found.node plan=found.plan "
@@ -190,12 +189,12 @@ MEMBERS = {
         "is_committed=state.is_committed is_half_changed=state.is_half_changed wave=state.wave "
         "drained=state.drained rebooted=state.rebooted afterwords=state.change_warnings"
     ),
+    ("fleet.job", "Transition"): "goes_on_with=is_continued_by",
     ("fleet.rollout.engine", "Rollout"): "halt=stop turns=updates",
     ("fleet.rollout.runs", "HostRecord"): "move=transition",
     ("fleet.rollout.runs", "Run"): "visits=hosts claim=lock move_at=transition_at",
     ("fleet.rollout.update", "HostUpdate"): "take=run move=transition",
     ("fleet.rollout.update", "UpdateContext"): "halt=stop",
-    ("fleet.transition", "Transition"): "goes_on_with=is_continued_by",
     ("fleet.views.alike", "grouped"): "jobs=items",
     ("host.machine", "Machine"): "poke=write_kernel",
     ("model.blkio", "IoFacts"): "firsts=originals",

@@ -1,21 +1,46 @@
-"""Whether a pod can be aligned on a node, by that node's topology report."""
-
-from __future__ import annotations
+"""A pod that does not run yet, and whether it can be aligned on a node, by its topology report."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Optional
 
 from tuning.features.reporting.placement_state import place_newcomer
 from tuning.features.reporting.zones import PlacementState, Zone, ZoneReport
-from tuning.fleet.fit.workload import Amounts, Container, Verdict, Workload
 from tuning.model.idset import format_list
 from tuning.model.intent import DEDICATED
+from tuning.model.kube.pod import Pod
 from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
 
+Amounts = dict[str, int]  # in thousandths, whatever the resource
 _CORE = ("cpu", "memory")
 _STORAGE = ("ephemeral-storage", "storage")
 _ON_EVERY_NODE = (*_CORE, "pods", "ephemeral-storage")
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    requests: Amounts = field(default_factory=dict)  # a limit stands in for a missing request
+    limits: Amounts = field(default_factory=dict)
+    is_init: bool = False
+    is_sidecar: bool = False  # an init container that keeps running
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str  # such as "Deployment shop/web"
+    pod: Pod  # as the agent would see it
+    containers: tuple[Container, ...]  # in the order in which they start
+    overhead: Amounts = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fits: bool
+    reason: str
+    failed_on: Optional[str] = None  # init_container, container or pod
+    warnings: tuple[str, ...] = ()
 
 
 class _MisfitError(Exception):
@@ -41,11 +66,8 @@ def fit(
 
 
 def qos_class(containers: Sequence[Container]) -> str:
-    pairs = [
-        (each.requests.get(name, 0), each.limits.get(name, 0))
-        for each in containers
-        for name in _CORE
-    ]
+    amounts = [(each.requests, each.limits) for each in containers]
+    pairs = [(asked.get(name, 0), most.get(name, 0)) for asked, most in amounts for name in _CORE]
     if not any(map(any, pairs)):
         return "BestEffort"
     return "Guaranteed" if all(request == limit > 0 for request, limit in pairs) else "Burstable"
@@ -117,25 +139,21 @@ class _Aligner:
             except _MisfitError as misfit:
                 kind = "sidecar " if each.is_sidecar else "init " if each.is_init else ""
                 after = f" (after {', '.join(homes)})" if homes else ""
-                return Verdict(
-                    False,
-                    f"cannot align {kind}container {each.name}: {misfit}{after}",
-                    "init_container" if each.is_init else "container",
-                )
+                reason = f"cannot align {kind}container {each.name}: {misfit}{after}"
+                return Verdict(False, reason, "init_container" if each.is_init else "container")
             if each.is_sidecar or not each.is_init:
                 zones = tuple(self._charged(z, each.requests) if z is chosen else z for z in zones)
                 homes.append(f"{each.name} in {chosen}")
         return Verdict(True, ", ".join(homes))
 
     def warnings(self, asked: Collection[str]) -> Iterator[str]:
+        refuser = "the scheduler's NodeResourceTopologyMatch filter"
         for name in sorted({*_CORE, *asked}):
             lacking = [str(zone) for zone in self.report.zones if name not in zone.available]
             if not self._is_listed(name):
                 if self._is_excused(name) and _is_native(name) and name not in _STORAGE:
-                    yield (
-                        f"no zone lists {name}, so it is not compared; the scheduler's "
-                        "NodeResourceTopologyMatch filter would refuse a pod that requests it"
-                    )
+                    cause = f"no zone lists {name}, so it is not compared"
+                    yield f"{cause}; {refuser} would refuse a pod that requests it"
             elif lacking and name in _CORE:
                 yield f"{name} is not listed in {', '.join(lacking)}, so requests for it fail there"
 
@@ -158,15 +176,11 @@ class _Aligner:
         for name in asked:
             if self.allocatable is not None and name not in (*_ON_EVERY_NODE, *self.allocatable):
                 raise _MisfitError(f"the node has no {name}")
-        aligned = {
-            name: amount
-            for name, amount in asked.items()
-            if name not in _STORAGE and (self._is_listed(name) or not self._is_excused(name))
-        }
+        excused = {name for name in asked if self._is_excused(name) and not self._is_listed(name)}
+        aligned = {name: asked[name] for name in asked if name not in (*_STORAGE, *excused)}
         shortages = []
         for zone in zones:
-            short = list(self._shortages(aligned, zone))
-            if not short:
+            if not (short := list(self._shortages(aligned, zone))):
                 return zone
             shortages.append(f"{zone} {' and '.join(short)}")
         raise _MisfitError("; ".join(shortages) or "the report has no NUMA zone")
@@ -181,10 +195,6 @@ class _Aligner:
                 yield f"has {has} of the {needs} {name} needed"
 
     def _charged(self, zone: Zone, requests: Amounts) -> Zone:
-        return Zone(
-            zone.id,
-            {
-                name: left - requests.get(name, 0) if self._is_counted(name) else left
-                for name, left in zone.available.items()
-            },
-        )
+        taken = {name: amount for name, amount in requests.items() if self._is_counted(name)}
+        left = {name: amount - taken.get(name, 0) for name, amount in zone.available.items()}
+        return Zone(zone.id, left)

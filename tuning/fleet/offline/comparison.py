@@ -1,7 +1,5 @@
 """What a change to the profiles does: the new plan, on a machine that the old one has tuned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -40,14 +38,9 @@ class Baseline:
 def as_applied(job: Job) -> Snapshot:
     """The snapshot that would be taken after a planned job, and after its reboot."""
     desired, snapshot = job.planned
-    values = {
-        **snapshot.values,
-        **{
-            str(change.target): change.after
-            for change in job.found.changes
-            if change.target.kind not in (Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE)
-        },
-    }
+    unstored = Kind.KUBELET, Kind.STATE, Kind.COMMAND_LINE
+    stored = [each for each in job.found.changes if each.target.kind not in unstored]
+    values = {**snapshot.values, **{str(each.target): each.after for each in stored}}
     kubelet = snapshot.kubelet
     if kubelet.running:
         kubelet = replace(kubelet, running=configured(kubelet, own_fields(desired)))
@@ -55,14 +48,11 @@ def as_applied(job: Job) -> Snapshot:
     # A knob that the snapshot never read still goes back to something when its key is deleted.
     unread = {str(each.target): UNKNOWN for each in job.found.changes if each.before == UNKNOWN}
     first = replace(snapshot, values={**unread, **snapshot.values})
-    return replace(
-        snapshot,
-        topology=with_counts(snapshot.topology, changed_counts(job.found.changes)),
-        kernel=replace(kernel, running=(*kernel.configured, *wanted_arguments(desired))),
-        kubelet=kubelet,
-        values={target: value for target, value in values.items() if value is not None},
-        ledger=next_ledger(first, desired, (), False),
-    )
+    topology = with_counts(snapshot.topology, changed_counts(job.found.changes))
+    kernel = replace(kernel, running=(*kernel.configured, *wanted_arguments(desired)))
+    booted = replace(snapshot, topology=topology, kernel=kernel, kubelet=kubelet)
+    present = {target: value for target, value in values.items() if value is not None}
+    return replace(booted, values=present, ledger=next_ledger(first, desired, (), False))
 
 
 class Comparer:
@@ -89,11 +79,8 @@ def changed_sections(job: Job) -> list[str]:
     after = job.found.plan.desired.intent if job.found.plan else None
     if before is None or after is None:
         return []
-    names = (
-        each.name
-        for each in fields(Intent)
-        if each.compare and getattr(before, each.name) != getattr(after, each.name)
-    )
+    compared = (each.name for each in fields(Intent) if each.compare)
+    names = (name for name in compared if getattr(before, name) != getattr(after, name))
     return list(dict.fromkeys(_SECTIONS.get(name, to_camel(name)) for name in names))
 
 

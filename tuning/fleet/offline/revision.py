@@ -1,7 +1,5 @@
 """A repository's files as they were at a Git revision. The repository is only read."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -35,13 +33,9 @@ class Revision:
 
 
 def _git(folder: Path, *arguments: str, fix: str, given: bytes = b"", **env: str) -> bytes:
+    command = ["git", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            input=given,
-            capture_output=True,
-            env={**os.environ, **env},
-        )
+        done = subprocess.run(command, input=given, capture_output=True, env={**os.environ, **env})
     except FileNotFoundError:
         raise refusal("--against", "git is not installed", "Install it.") from None
     if done.returncode:

@@ -1,7 +1,5 @@
 """The command and the script that carry a request to a node, and reading its reply."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import inspect
@@ -99,14 +97,9 @@ def with_password(source: str, host: Host | None) -> str:
 
 def script(request: Request, with_program: bool, host: Host | None = None) -> str:
     """Outside a deploy or an operation, pass `host`: its data holds sudo's password."""
-    arguments = (
-        REPLY_MARK,
-        layout.PROGRAM,
-        node_digest(),
-        _packed_program() if with_program else "",
-        json.dumps(codec.encode(request)),
-        request.order is not None,
-    )
+    program = _packed_program() if with_program else ""
+    text, is_order = json.dumps(codec.encode(request)), request.order is not None
+    arguments = REPLY_MARK, layout.PROGRAM, node_digest(), program, text, is_order
     source = inspect.getsource(launcher)
     return with_password(f"{source}\nlaunch(*{arguments!a})", host or ctx_host.get())
 

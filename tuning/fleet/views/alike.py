@@ -1,9 +1,6 @@
 """Hosts that a reader would see the same thing for, shown once."""
 
-from __future__ import annotations
-
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
@@ -26,9 +23,9 @@ def once_per_plan(describe: Callable[[Job], T]) -> Callable[[Job], T]:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = defaultdict(list)
+    groups: dict[Hashable, list[T]] = {}
     for item in items:
-        groups[key(item)].append(item)
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 
@@ -46,6 +43,11 @@ def folded(names: Sequence[str]) -> list[str]:
         else:
             runs.append([name])
     return [each for run in runs for each in ([_as_range(run)] if len(run) > 2 else run)]
+
+
+def abridged(names: Sequence[str], most: int, show: Callable[[str], str] = str) -> str:
+    ranges = folded(names)
+    return ", ".join(map(show, ranges[:most])) + (" and more" if ranges[most:] else "")
 
 
 def _parts(name: str) -> list[str]:

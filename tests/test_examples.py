@@ -52,6 +52,7 @@ for uid, pod_class in (("job", "reclaimed"), ("web", "shared")):
     node.put(FILE.format(uid), "max")
 JOB, WEB = FILE.format("job"), FILE.format("web")
 apply("colocation: {memoryHigh: {reclaimed: 80%}}")
+one_round()
 assert (node.value(JOB), node.value(WEB), node.faults()) == ("800", "max", {})
 assert node.properties["kubepods-podjob.slice"]["MemoryHigh"] == "800"
 node.put(JOB, "max")
@@ -59,6 +60,7 @@ assert node.faults() == {"pod kube-system/job MemoryHigh": "drift"}
 one_round()
 assert node.faults() == {}
 apply("")
+one_round()
 assert node.value(JOB) == "max"
 """
 FEATURE = """

@@ -47,18 +47,24 @@ def _home(module: str, name: str) -> tuple[str, str]:
 
 
 def _find(module: str, name: str) -> Any:
+    if name == "__all__":
+        return [each for each in _names(module) if each[0] != "_"]
     home, new_name = _home(module, name)
     return getattr(importlib.import_module(home), new_name)
 
 
-class _MovedModule(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if name != "__all__" or self.__name__ not in _MODULES:
-            return _find(self.__name__, name)
-        names = dir(importlib.import_module(_MODULES[self.__name__]))
-        moved = (name for module, name in _NAMES if module == self.__name__)
-        return [*(each for each in names if each[0] != "_"), *moved]
+def _names(module: str) -> list[str]:
+    home = importlib.import_module(_MODULES.get(module, module))
+    moved = (name for old, name in _NAMES if old == module)
+    return sorted({*vars(sys.modules[module]), *vars(home), *moved})
 
+
+def _forward(module: ModuleType) -> None:
+    vars(module)["__getattr__"] = functools.partial(_find, module.__name__)
+    vars(module)["__dir__"] = functools.partial(_names, module.__name__)
+
+
+class _MovedModule(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or self.__name__ not in _MODULES:
             super().__setattr__(name, value)
@@ -94,13 +100,19 @@ def _add_old_members(module: ModuleType, name: str, words: dict[str, str]) -> No
     if not isinstance(value, type):
         setattr(module, name, _with_old_keywords(value, words))
         return
-    for key, member in list(vars(value).items()):
-        if isinstance(member, FunctionType) and set(words.values()) & {
-            *member.__code__.co_varnames
-        }:
-            setattr(value, key, _with_old_keywords(member, words))
+    methods = {key: each for key, each in vars(value).items() if isinstance(each, FunctionType)}
+    for key, method in methods.items():
+        if set(words.values()).intersection(method.__code__.co_varnames):
+            setattr(value, key, _with_old_keywords(method, words))
     for old, new in words.items():
-        setattr(value, old, _alias(new))
+        setattr(value, old, methods.get(new) or _alias(new))
+
+    def follow_overrides(subclass: type) -> None:
+        for old, new in (*words.items(), *zip(words.values(), words)):
+            if {old, new} & methods.keys() and old in vars(subclass):
+                setattr(subclass, new, vars(subclass)[old])
+
+    value.__init_subclass__ = classmethod(follow_overrides)  # type: ignore[assignment]
 
 
 class _Finder:
@@ -116,7 +128,7 @@ class _Finder:
 
         def execute_and_add(module: ModuleType) -> None:
             execute(module)
-            vars(module)["__getattr__"] = functools.partial(_find, name)
+            _forward(module)
             for home, member, words in _MEMBERS:
                 if home == name:
                     _add_old_members(module, member, words)
@@ -128,7 +140,7 @@ class _Finder:
         return _MovedModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        _forward(module)
 
 
 def pod_checks(desired: Any, snapshot: Any, live: Any) -> Any:

@@ -104,7 +104,7 @@ node.kube_api features.reporting.node_api: KubeApi=NodeApi
 node.partitions features.pods.partition_files: PartitionKeeper=PartitionWriter
 node.store model.layout: QUOTAS=ORIGINAL_QUOTAS FIRST_LIMITS=ORIGINAL_LIMITS
 node.systemd host.systemd: poke_unconfined=write_unconfined
-node.withdrawal features.reporting.transaction: withdraw=after_commit
+node.withdrawal features.reporting.transaction: withdraw=after_commit KubeApi=NodeApi
 plan.agent model.layout: PROGRAM=PROGRAM_TARGET
 plan.agent model.ledger: AgentConfig
 plan.capacity features.kubelet.changes: admits_less why_unadmittable

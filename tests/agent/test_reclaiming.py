@@ -160,8 +160,6 @@ def test_a_paused_agent_offers_nothing(node, scene):
 @pytest.mark.parametrize("goal", [PLAIN, "remove"])
 def test_batch_limits_are_set_verified_repaired_and_taken_back(node, scene, goal):
     node.apply(LENDING)
-    assert scene.limits() == ["157", "400000", str(GIB)]
-    node.put(f"{CGROUP}/{JOB}/memory.max", "max")
     assert node.faults()["pod kube-system/job MemoryMax"] == "drift"
     scene.rounds()
     assert (scene.limits(), node.faults()) == (["157", "400000", str(GIB)], {})
@@ -174,6 +172,16 @@ def test_batch_limits_are_set_verified_repaired_and_taken_back(node, scene, goal
     if goal != "remove":
         scene.rounds()
     assert (scene.limits(), node.exists(layout.ORIGINAL_LIMITS)) == (["1", "max", "max"], False)
+
+
+@pytest.mark.parametrize(("before", "after"), [(PLAIN, LENDING), (LENDING, PLAIN)])
+def test_an_apply_that_is_undone_leaves_limits_as_they_were(node, scene, before, after):
+    node.apply(before)
+    scene.rounds(2)
+    limits, node.rejects = scene.limits(), "1Gi"
+    failing = replace(after, reserved=Reserved(Amount("1"), memory_bytes=GIB))
+    outcome = node.apply(failing, allow_drain=True)
+    assert (outcome.result, scene.limits()) == (Result.ROLLED_BACK, limits)
 
 
 def test_withdrawing_batch_capacity_that_a_pod_holds_needs_a_drain(node, scene):

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 from tests.support.fake_node import CGROUP, GUARANTEED
@@ -5,6 +7,7 @@ from tuning.host.cgroups.cpusets import Writes
 from tuning.host.cgroups.limits import LimitFiles
 from tuning.host.cgroups.reconciler import Reconciler
 from tuning.model import layout
+from tuning.model.errors import HostError
 from tuning.model.pod_scheme import CPU_QUOTA, CgroupKey, PodScheme
 
 KEY, FILE = CgroupKey(GUARANTEED, "", layout.QUOTA), f"{CGROUP}/{GUARANTEED}/cpu.max"
@@ -69,3 +72,15 @@ def test_a_pod_that_has_gone_is_forgotten(node, hold):
     node.put(LIMITED, "kubepods.slice/kubepods-podgone.slice CPUQuota 1000\n")
     hold(LIMITED, {})
     assert node.steps == [f"delete {LIMITED}"]
+
+
+def test_the_kernel_gets_the_value_even_where_systemd_does_not_answer(node, monkeypatch):
+    node.put(FILE, "150000 100000")
+    monkeypatch.setattr(node, "run", Mock(side_effect=HostError("systemctl timed out")))
+    reconciler = Reconciler(node, PodScheme())
+    files, writes = LimitFiles(reconciler, LIFTED, [CPU_QUOTA]), Writes(reconciler.cgroups)
+    files.lasting = {KEY: None}
+    for wanted, quota in (({KEY: None}, "max"), ({}, "150000 100000")):
+        reconciler.hold(files, wanted, writes)
+        assert node.value(FILE) == quota
+    assert (writes.failures, node.exists(LIFTED)) == (["systemctl timed out"] * 2, True)

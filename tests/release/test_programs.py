@@ -79,6 +79,34 @@ print(Rollout.__name__)
 """,
         "tuning.fleet.rollout.runs False\nRollout",
     ),
+    "all names": (
+        """
+from tuning.model.blkio import *
+from tuning.fleet.inventory import *
+from tuning.plan import planner
+print(Knob("a", "vda", "bfq").device, Location().disks, Host.__name__, "plan" in dir(planner))
+""",
+        "vda () Host True",
+    ),
+    "a subclass": (
+        """
+from pathlib import Path
+from tuning.model.setting import Kind, Target
+from tuning.node.kernel_driver import KernelDriver
+from tuning.node.machine import Machine
+
+class Dry(Machine):
+    def poke(self, path, value):
+        print(path, value)
+
+KernelDriver(Dry(Path("nowhere"))).write(Target(Kind.KERNEL, "sysctl", "vm.swappiness"), "1")
+""",
+        "/proc/sys/vm/swappiness 1",
+    ),
+    "a module in a package that was a module": (
+        "\nfrom tuning.fleet.turn import Turn\nprint(callable(Turn.take))",
+        "True",
+    ),
     "a name that never was": (
         """
 for line in ("import tuning.plan.nothing", "from tuning.plan.planner import nothing"):

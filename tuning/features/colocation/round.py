@@ -45,7 +45,9 @@ class ColocationStep(Step):
 
     def run(self) -> None:
         now, reclaimer, cgroups = self.round, self._reclaimer, self.round.reconciler.cgroups
-        if now.desired.allocation and (now.pods is None or (reclaimer and reclaimer.awaits_sample)):
+        # An undo knows no pods, so a transaction leaves limits to the agent, where one stays.
+        waits = now.changes is not None or now.pods is None
+        if now.desired.allocation and (waits or (reclaimer and reclaimer.awaits_sample)):
             return
         total = reclaimer.quota if reclaimer else None
         if self._decided_from != (now.placements, now.pods, total):

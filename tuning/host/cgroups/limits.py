@@ -44,13 +44,17 @@ class LimitFiles(ValueFiles):
         if file.kills and value is not None and self._cgroups.working_set(key.cgroup) > value:
             raise HostError(f"{key.cgroup} uses more memory than its limit already")
         # A limit that is back where none is wanted came through systemd.
-        if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):
-            self._tell_systemd(key, self.lasting[key])
-        self._cgroups.set_limit(key.cgroup, file, value)
+        try:
+            if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):
+                self._tell_systemd(key, self.lasting[key])
+        finally:  # last, since systemd rounds; and whether or not it answers
+            self._cgroups.set_limit(key.cgroup, file, value)
 
     def restore(self, key: CgroupKey, original: int | None, found: int | None) -> bool:
-        self._tell_systemd(key, original)
-        self._cgroups.set_limit(key.cgroup, self._files[key.name], original)
+        try:
+            self._tell_systemd(key, original)
+        finally:
+            self._cgroups.set_limit(key.cgroup, self._files[key.name], original)
         return False
 
     def _tell_systemd(self, key: CgroupKey, value: int | None) -> None:

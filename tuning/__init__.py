@@ -8,7 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tuning import forwarding
+from tuning.forwarding import install
+from tuning.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tuning.api import MachinePlan, allocate, load_profile, plan_machine, read_machine
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from tuning.fleet.transport.ssh import pyinfra_groups
     from tuning.model.errors import InputError
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "MachinePlan",
@@ -41,4 +41,4 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"tuning.{_HOMES.get(name, 'api')}"), name)
 
 
-forwarding.install()
+install()

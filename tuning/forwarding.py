@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tuning import old_names
+from tuning.old_names import MEMBERS, MODULES, NAMES
 
 
 def _rows(table: str) -> Iterator[tuple[str, str, dict[str, str]]]:
@@ -23,15 +23,15 @@ def _rows(table: str) -> Iterator[tuple[str, str, dict[str, str]]]:
 
 _MODULES = {
     f"{old_home}.{old}": f"tuning.{new_home}.{new}"
-    for old_home, new_home, words in _rows(old_names.MODULES)
+    for old_home, new_home, words in _rows(MODULES)
     for old, new in words.items()
 }
 _NAMES = {
     (old_home, old): (f"tuning.{new_home}", new)
-    for old_home, new_home, words in _rows(old_names.NAMES)
+    for old_home, new_home, words in _rows(NAMES)
     for old, new in words.items()
 }
-_MEMBERS = list(_rows(old_names.MEMBERS))
+_MEMBERS = list(_rows(MEMBERS))
 _EDITED = {each[0] for each in (*_NAMES, *_MEMBERS)}
 _PACKAGES = {each.rpartition(".")[0] for each in _MODULES}
 

@@ -1,20 +1,19 @@
 """Isolated partitions through plan, apply, verify, undo and the agent."""
 
-import posixpath
 from dataclasses import replace
 
 import pytest
 
 from tests.support import fake_node as fake
-from tests.support.fake_node import CGROUP, FULL, PACKED, FakeNode
-from tests.support.fake_partitions import FILES, NO_CPUS, PartitionRules
+from tests.support.fake_node import CGROUP, FULL, PACKED
+from tests.support.fake_partition_node import PartitionNode
+from tests.support.fake_partitions import NO_CPUS, PartitionRules
 from tests.support.pods import PARTITIONED
 from tuning.agent.loop import Agent
 from tuning.engine.diff import changes_to, diff_warnings
 from tuning.features.reporting.report import events
 from tuning.host import store
 from tuning.model import layout
-from tuning.model.idset import format_list
 from tuning.model.idset import parse_list as ids
 from tuning.model.intent import Isolated
 from tuning.model.wire import Result
@@ -24,45 +23,9 @@ WIDE = "kubepods.slice/kubepods-burstable.slice"
 SMALLER = replace(FULL, isolated=Isolated(cpuset=ids("6-7")))
 
 
-class NewKernel(FakeNode):
-    def configured(self, cgroup):
-        return ids(self.value(f"{CGROUP}/{cgroup}/cpuset.cpus"))
-
-    def put(self, path, text):
-        if self.read(path) != text:  # writing is what takes the time
-            super().put(path, text)
-
-    def _inherit(self, top):
-        super()._inherit(top)
-        cpus = {"": self.rules.effective("", ids("0-7"), None)}
-        for cgroup in self.cgroups:
-            self.rules.check(cgroup)
-            above = cpus[posixpath.dirname(cgroup)]
-            cpus[cgroup] = self.rules.effective(cgroup, self.configured(cgroup), above)
-            for name in FILES:
-                self.put(f"{CGROUP}/{cgroup}/{name}", self.rules.read(cgroup, name))
-        for cgroup, each in cpus.items():
-            self.put(f"{CGROUP}/{cgroup}/cpuset.cpus.effective", format_list(each))
-
-    def _kernel_write(self, path, value):
-        cgroup, name = posixpath.split(path.removeprefix(f"{CGROUP}/"))
-        if name in FILES:
-            self.rules.write(cgroup, name, value)
-            self._inherit(cgroup)
-        else:
-            super()._kernel_write(path, value)
-
-    def run(self, *command, **options):
-        output = super().run(*command, **options)
-        if command[-2:] == ("echo", "isolated"):
-            self.rules.run(command)
-            self._inherit(DB)
-        return output
-
-
 @pytest.fixture
 def new(node):
-    node.__class__ = NewKernel
+    node.__class__ = PartitionNode
     node.rules = PartitionRules(lambda: node.cgroups, node.configured)
     node.run_pod("db", "2", annotations=PARTITIONED)
     return node

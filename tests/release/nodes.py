@@ -6,10 +6,10 @@ import shutil
 import sys
 from contextlib import contextmanager
 
-from tests.agent.test_cpu_partitions import NewKernel
 from tests.release.frozen import DATA, PROGRAM, unpack
 from tests.support.fake_kernel import KernelNode
 from tests.support.fake_node import CGROUP
+from tests.support.fake_partition_node import PartitionNode
 from tests.support.fake_partitions import PartitionRules
 from tuning.agent import local
 from tuning.agent.loop import Agent, PackedProgram
@@ -24,7 +24,7 @@ _FOLDER, _LINK, _GONE = "(folder)", "(link) ", "(gone)"
 _HARD_LINK = "(hard link) "
 
 
-class Node(NewKernel, KernelNode):
+class Node(PartitionNode, KernelNode):
     """With the kernel's knobs, a boot loader and CPU partitions."""
 
     def __init__(self, root):

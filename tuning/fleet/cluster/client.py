@@ -19,10 +19,10 @@ import urllib3
 from kubernetes import config
 from kubernetes.client import Configuration, rest
 
-import tuning
 from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
 from tuning.model.errors import refusal
+from tuning.version import __version__
 
 PAGE_SIZE = 500
 NODES = "/api/v1/nodes"
@@ -91,7 +91,7 @@ class Client:
             "Accept": accept,
             "Accept-Encoding": "gzip",
             "Content-Type": "application/strategic-merge-patch+json" if method == "PATCH" else JSON,
-            "User-Agent": f"nodetune/{tuning.__version__}",
+            "User-Agent": f"nodetune/{__version__}",
         }
         given = urlencode({key: each for key, each in query.items() if each}, errors="replace")
         url = f"{self.server}{path}?{given}".removesuffix("?")

@@ -16,12 +16,12 @@ import zipfile
 import zlib
 from pathlib import Path
 
-import tuning
 from tuning.fleet.packaging import bundle_start
 from tuning.host.drivers import program_digest
 from tuning.model import codec
 from tuning.model.wire import BundledProfile
 from tuning.profile.loader import Profile
+from tuning.version import __version__
 
 NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
 _LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "yaml": "pyyaml"}
@@ -48,7 +48,7 @@ HEADER = "#!/usr/bin/env python3\n# A nodetune bundle. "
 
 
 def _members() -> dict[str, bytes]:
-    home = Path(tuning.__file__).parent
+    home = Path(__file__).parents[2]
     # The package's own __init__ is the public API, which nodes do not need.
     members = {"__main__.py": _MAIN.encode(), "tuning/__init__.py": b""}
     folders = {f"tuning/{name}": home / name for name in NODE_PACKAGES}
@@ -89,7 +89,7 @@ def bundle_text(profile: Profile) -> str:
     content = carried.encode() + b"\n" + node_program()
     packed = base64.encodebytes(zlib.compress(content, 9)).decode()
     return (
-        f"{HEADER}Profile {profile.name!a}, nodetune {tuning.__version__}.\n"
+        f"{HEADER}Profile {profile.name!a}, nodetune {__version__}.\n"
         "# Run as root, it tunes the machine that it runs on. See --help.\n"
         f"{inspect.getsource(bundle_start)}\n\n"
         f'sys.exit(start("{hashlib.sha256(content).hexdigest()}", """\n{packed}"""))\n'

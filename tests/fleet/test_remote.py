@@ -117,7 +117,7 @@ sys.path.insert(0, sys.argv[1])
 from tuning.model import codec
 from tuning.model.intent import Intent
 from tuning.model.snapshot import Snapshot
-from tuning.host.kubelet.discovery import load_yaml
+from tuning.host.kubelet.documents import load_yaml
 from tuning.engine.planner import plan
 assert load_yaml("a: [1]") == {"a": [1]}
 intent, snapshot = json.load(sys.stdin)

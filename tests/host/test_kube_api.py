@@ -13,7 +13,7 @@ from tests.support.fake_api import (
 )
 from tuning.host.kube.api import KubeApi
 from tuning.host.kube.credentials import load_kubeconfig
-from tuning.host.kubelet.discovery import load_yaml
+from tuning.host.kubelet.documents import load_yaml
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
 

@@ -97,6 +97,17 @@ def test_it_holds_through_a_reload_and_a_kubelet_restart_with_no_agent(lab):
     lab.assert_verified(PROFILE, "--kubeconfig", KUBECONFIG)
 
 
+def test_an_idle_class_takes_no_weight_and_fails_verify(lab):
+    home = "/sys/fs/cgroup/kubepods.slice/kubepods-besteffort.slice"
+    weight = lab.ssh(f"cat {home}/cpu.weight")
+    try:
+        written = lab.ssh(f"cd {home}; echo 1 > cpu.idle; echo 5 > cpu.weight || echo refused")
+        found = faults(lab.nodetune("verify", PROFILE, exits=1))
+    finally:
+        lab.ssh(f"cd {home}; echo 0 > cpu.idle; echo {weight} > cpu.weight")
+    assert (written, found) == ("refused", {"kubepods-besteffort.slice cpu.idle": "drift"})
+
+
 def test_verify_catches_tampering_of_every_kind_and_the_agent_repairs_it(lab):
     lab.ssh(
         f"""set -e; systemctl stop nodetune-agent; cd /sys/fs/cgroup

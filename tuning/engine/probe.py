@@ -70,6 +70,7 @@ def probe(
         cgroups=pod_cgroups,
         checkpoint=checkpoint,
         all_mems=parse_list(cgroups.everything(layout.MEMS)),
+        control_plane=discovery.control_plane,
         batch_resources=node.batch_resources if node else batch_resources,
     )
     stored = (each.intent for each in (ledger.current, ledger.previous) if each)

@@ -7,6 +7,7 @@ from tuning.model.blkio import IoFacts
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.kube.placement import Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
+from tuning.model.setting import Impact
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Live:
     batch_resources: tuple[str, ...] = ()  # those that the agent advertises
     io: IoFacts = field(default_factory=IoFacts)
     fixed_irqs: dict[str, IdSet] = field(default_factory=dict)  # those that only the kernel moves
+    control_plane: Optional[Impact] = None  # the least that stops an API server or etcd here
+    idle_classes: tuple[str, ...] = ()  # QoS classes' cgroups that have cpu.idle set
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

@@ -82,6 +82,10 @@ class Change:
     reason: str
     triggers: tuple[Trigger, ...] = ()
 
+    @property
+    def restarts_kubelet(self) -> bool:
+        return self.target.kind in (Kind.KUBELET, Kind.STATE) and self.impact is not Impact.LIVE
+
 
 @dataclass(frozen=True)
 class Check:

@@ -10,6 +10,7 @@ from tuning.features.kubelet import state as kubelet_state
 from tuning.features.kubelet.rules import FULL_CORES, STRICT
 from tuning.model import layout
 from tuning.model.kube import kubelet_config as config_of
+from tuning.model.kube.installers import OWN_WAYS
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
@@ -25,6 +26,19 @@ def changes(diff: Diff) -> None:
     diff.changes += kubelet_changes(diff.desired, diff.snapshot, diff.live, diff.huge_pages)
 
 
+def warnings(diff: Diff) -> Iterator[str]:
+    live = diff.live
+    if not (live and any(each.restarts_kubelet for each in diff.changes)):
+        return
+    if live.control_plane is Impact.KUBELET_RESTART:
+        yield f"Restarting {diff.snapshot.kubelet.unit} may stop this server's API and datastore."
+    for name in live.idle_classes:
+        yield f"{name} has cpu.idle set. Kubelet cannot write its weight, and may not restart."
+    held = live.cpu_state.entries if live.cpu_state else {}
+    if pinned := ", ".join(sorted(str(pod) for pod in live.pods or () if pod.uid in held)):
+        yield f"Kubelet admits its pinned pods anew as it restarts, and may refuse one: {pinned}."
+
+
 def kubelet_changes(
     desired: Desired, snapshot: Snapshot, live: Live | None, pages: Counts
 ) -> list[Change]:
@@ -37,7 +51,7 @@ def kubelet_changes(
         concerned = set(config_of.FIELDS)  # no ledger says what our drop-in holds
     if snapshot.topology != old_topology:
         concerned.add(_HUGE_PAGES)
-    if not concerned:
+    if not concerned or kubelet.distribution in OWN_WAYS:
         return []
     after = config_of.configured(kubelet, ours)
     before = kubelet.running or config_of.configured(kubelet, held)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
-from tuning.model.setting import Change, Check, Kind, Setting, Status, Target
+from tuning.model.setting import Change, Check, Kind, Setting, Status, Target, drift_check
 from tuning.model.snapshot import Kubelet, Snapshot
 
 
@@ -17,6 +17,9 @@ def checks(
             yield _field_check(setting, snapshot.kubelet)
     if snapshot.kubelet.joined:
         yield _kubelet_health(snapshot, live)
+    for name in live.idle_classes if desired.intent else ():
+        advice = "Set it to 0: kubelet cannot write an idle cgroup's weight, and may not restart."
+        yield drift_check(f"{name} cpu.idle", False, "0", "1", advice)
 
 
 def _field_check(setting: Setting, kubelet: Kubelet) -> Check:

@@ -13,7 +13,7 @@ from tuning.model.allocation import Allocation, Reservation
 from tuning.model.errors import Problem, refusal
 from tuning.model.intent import ISOLATED, RESERVED, Intent
 from tuning.model.kube import kubelet_config as config_of
-from tuning.model.kube.installers import OLDEST_SUPPORTED, OLDEST_WITH_DROP_INS, TRIED
+from tuning.model.kube.installers import OLDEST_SUPPORTED, OLDEST_WITH_DROP_INS, OWN_WAYS, TRIED
 from tuning.model.setting import Kind, Setting, Target, Trigger
 from tuning.model.snapshot import Fields, Kubelet, Snapshot
 
@@ -23,6 +23,8 @@ def plan(draft: Draft) -> None:
     own = desired.own_allocation or draft.allocation
     intent = _reserving(draft.intent, desired.reservation, own, snapshot)
     drop_in = DropIn(intent, draft.allocation, snapshot, draft.pins)
+    if drop_in.fields or desired.pod_scheme or intent.kernel.huge_pages:
+        _require_known_installer(snapshot.kubelet.distribution)
     config = config_of.configured(snapshot.kubelet, drop_in.fields)
     if intent.isolated:
         _require_unbound_memory(config)
@@ -51,6 +53,15 @@ def _reserving(intent: Intent, folded: Reservation, own: Allocation, snapshot: S
         anyway = config_of.reserved_memory(found) if memory is None else memory
         memory = anyway + folded.memory_bytes
     return replace(intent, reserved=replace(intent.reserved, memory_bytes=memory))
+
+
+def _require_known_installer(name: str) -> None:
+    if way := OWN_WAYS.get(name):
+        fix = (
+            f"Give kubelet its settings in {way}.\nLeave CPU sets, reservations, huge pages and "
+            "`kubelet` out of this host's profile."
+        )
+        raise refusal("kubelet", f"{name} runs kubelet here, and nodetune cannot configure it", fix)
 
 
 def _require_unbound_memory(config: Fields) -> None:

@@ -15,7 +15,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from tuning.host.kubelet.discovery import load_yaml
+from tuning.host.kubelet.documents import load_yaml
 from tuning.host.machine import Machine, nameless_file
 from tuning.model.errors import HostError
 

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tuning.host import processes
 from tuning.host.cgroups.tree import Cgroups, cgroup_of
-from tuning.host.kubelet.documents import fields_of_document, fields_of_flags, split_flags
+from tuning.host.kubelet import rancher
+from tuning.host.kubelet.documents import (
+    Flags,
+    fields_of_document,
+    fields_of_flags,
+    load_yaml,
+    split_flags,
+)
 from tuning.host.kubelet.unit import KubeletUnit, find_unit
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.kube.installers import INSTALLERS, installer_of
+from tuning.model.kube.installers import INSTALLERS, UNKNOWN_PROGRAM, Installer, installer_of
 from tuning.model.kube.kubelet_config import merge_layers
 from tuning.model.ledger import Ledger
 from tuning.model.pod_scheme import PodScheme
-from tuning.model.setting import Kind
+from tuning.model.setting import Impact, Kind
 from tuning.model.snapshot import Fields, FlagHome, Kubelet
 
-Flags = list[tuple[str, str]]
+_CONTROL_PLANE = ("kube-apiserver", "etcd", "k8s-dqlite")
 
 
 @dataclass(frozen=True)
@@ -30,37 +35,26 @@ class Discovery:
     kubelet: Kubelet
     kubeconfig: str | None = None
     node_name: str | None = None
-
-
-def load_yaml(text: str) -> Any:
-    """YAML 1.1, as kubelet reads it. Raises ValueError."""
-    import yaml
-
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)  # JSON may be indented with tabs, and YAML may not
-    try:
-        return next(yaml.safe_load_all(text), None)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)  # its own text would quote the file
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise ValueError(f"it is not valid YAML{where}") from None
+    control_plane: Impact | None = None  # the least that stops an API server or etcd here
 
 
 def discover(machine: Machine, ledger: Ledger, running: list[processes.Process]) -> Discovery:
     unit = find_unit(machine, running)
     if unit is None:
-        return Discovery(_absent_kubelet(machine))
-    flags = _flags(machine, unit)
+        return Discovery(
+            _without_unit(machine, running), control_plane=_control_plane(machine, None, running)
+        )
+    faults: list[str] = []
+    flags = _flags(machine, unit, faults)
     named = dict(flags)
     main_file = named.get("config")
-    installer = installer_of(unit.name, main_file)
+    installer = _installer(unit, main_file)
     theirs = _their_config_dir(flags, ledger)
     config_dir = theirs or installer.config_dir
     kubeconfig = named.get("kubeconfig")
     credentials = (kubeconfig, named.get("bootstrap-kubeconfig"))
     has_credentials = not kubeconfig or any(path and machine.exists(path) for path in credentials)
     joined = has_credentials and (not main_file or machine.exists(main_file))
-    faults: list[str] = []
     main = _document(machine, main_file, faults) if main_file and machine.exists(main_file) else {}
     kubelet = Kubelet(
         distribution=installer.name,
@@ -79,25 +73,49 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     )
     if joined and unit.main_pid:
         arguments = processes.arguments(machine, unit.main_pid)
-        started = flags if installer.units else split_flags(arguments)
+        started = flags if installer.units or installer.own_way else split_flags(arguments)
         kubelet = replace(kubelet, running=_running(machine, kubelet, started))
     kubelet = replace(kubelet, cgroup_driver=_cgroup_driver(machine, kubelet))
-    return Discovery(kubelet, kubeconfig, named.get("hostname-override"))
+    control_plane = _control_plane(machine, unit, running)
+    return Discovery(kubelet, kubeconfig, named.get("hostname-override"), control_plane)
 
 
 def find_credentials(machine: Machine) -> tuple[str, str | None]:
     """Kubelet's kubeconfig, and the node's name if a flag gives it."""
     unit = find_unit(machine, []) or find_unit(machine, processes.user_processes(machine))
-    named = dict(_flags(machine, unit)) if unit else {}
+    named = dict(_flags(machine, unit, [])) if unit else {}
     if "kubeconfig" not in named:
         raise HostError("kubelet has no kubeconfig")
     return named["kubeconfig"], named.get("hostname-override")
 
 
-def _flags(machine: Machine, unit: KubeletUnit) -> Flags:
-    installer = installer_of(unit.name)
+def _control_plane(
+    machine: Machine, unit: KubeletUnit | None, running: list[processes.Process]
+) -> Impact | None:
+    if unit and installer_of(unit.name).units and "server" in unit.arguments():
+        return Impact.KUBELET_RESTART
+    is_static = any(machine.exists(f"/etc/kubernetes/manifests/{e}.yaml") for e in _CONTROL_PLANE)
+    return Impact.REBOOT if is_static or any(e.name in _CONTROL_PLANE for e in running) else None
+
+
+def _installer(unit: KubeletUnit, main_file: str | None = None) -> Installer:
+    known = installer_of(unit.name, main_file)
+    if known.units:
+        is_known = bool(known.own_way) or rancher.config_file(unit, known.name).startswith("/")
+    else:  # a wrapper is taken to pass its words on only if they are kubelet's
+        is_known = unit.program in ("kubelet", "") or "kubeconfig" in dict(
+            split_flags(unit.arguments())
+        )
+    return known if is_known else UNKNOWN_PROGRAM
+
+
+def _flags(machine: Machine, unit: KubeletUnit, faults: list[str]) -> Flags:
+    installer = _installer(unit)
+    if installer.own_way:
+        pids = (each.pid for each in processes.user_processes(machine) if each.name == "kubelet")
+        return next((split_flags(processes.arguments(machine, pid)) for pid in pids), [])
     if installer.units:
-        return _rancher_flags(machine, unit, installer.name)
+        return rancher.kubelet_flags(machine, unit, installer.name, faults)
     return split_flags(unit.arguments())
 
 
@@ -110,44 +128,22 @@ def _their_config_dir(flags: Flags, ledger: Ledger) -> str | None:
     return directories[-1].rstrip("/") if directories else None
 
 
-def _absent_kubelet(machine: Machine) -> Kubelet:
+def _without_unit(machine: Machine, running: list[processes.Process]) -> Kubelet:
+    cgroups = Cgroups(machine)
+    pods = (p for d in ("systemd", "cgroupfs") for p in cgroups.pods(PodScheme("", d)).values())
+    has_pods = any(cgroups.is_populated(pod.cgroup) for pod in pods)
+    if has_pods or any(each.name == "kubelet" for each in running):
+        return Kubelet(UNKNOWN_PROGRAM.name, joined=False, main_file=None)
     is_rpm = machine.exists("/etc/sysconfig") and not machine.exists("/etc/debian_version")
     home = FlagHome(f"/etc/{'sysconfig' if is_rpm else 'default'}/kubelet", "KUBELET_EXTRA_ARGS")
     return Kubelet(installed=False, joined=False, flag_home=home)
 
 
-def _rancher_flags(machine: Machine, unit: KubeletUnit, family: str) -> Flags:
-    """k3s and RKE2 build kubelet's arguments themselves, from `kubelet-arg`."""
-    own = split_flags(unit.arguments())
-    settings: dict[str, Any] = {}
-    home = f"/etc/rancher/{family}/config.yaml"
-    for path in (home, *machine.glob(f"{home}.d/*.yaml")):
-        with contextlib.suppress(ValueError, AttributeError):
-            for key, value in (load_yaml(machine.value(path)) or {}).items():
-                if key.startswith("kubelet-arg"):
-                    earlier = settings.get("kubelet-arg", []) if key.endswith("+") else []
-                    added = value if isinstance(value, list) else [value]
-                    settings["kubelet-arg"] = earlier + added
-                else:
-                    settings[key] = value
-    given = [value for name, value in own if name == "kubelet-arg"]
-    given = given or settings.get("kubelet-arg", [])
-    data = dict(own).get("data-dir") or settings.get("data-dir") or f"/var/lib/rancher/{family}"
-    # Their `config` and `config-dir` are copied into the one directory that kubelet is given.
-    extra = split_flags([f"--{str(each).lstrip('-')}" for each in given])
-    return [
-        ("kubeconfig", f"{data}/agent/kubelet.kubeconfig"),
-        *(flag for flag in extra if flag[0] not in ("config", "config-dir")),
-        ("config-dir", f"{data}/agent/etc/kubelet.conf.d"),
-    ]
-
-
 def _version(machine: Machine, unit: KubeletUnit) -> str | None:
-    binary = unit.command[0] if unit.command else ""
-    if binary.rpartition("/")[2] not in ("kubelet", *(e.name for e in INSTALLERS if e.units)):
+    if unit.program not in ("kubelet", *(e.name for e in INSTALLERS if e.units and not e.own_way)):
         return None  # a wrapper might ignore --version, and start a second kubelet
     with contextlib.suppress(HostError):
-        match = re.search(r"v(1\.\d+\.\d+)", machine.run(binary, "--version", timeout=60))
+        match = re.search(r"v(1\.\d+\.\d+)", machine.run(unit.command[0], "--version", timeout=60))
         return match[1] if match else None
     return None
 

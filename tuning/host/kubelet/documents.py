@@ -1,5 +1,7 @@
 """Kubelet's files and flags, checked and cut down to the fields that nodetune reasons about."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +10,22 @@ from tuning.model.idset import parse_list
 from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND, threshold_bytes
 from tuning.model.quantity import parse_quantity
 from tuning.model.snapshot import Fields
+
+Flags = list[tuple[str, str]]
+
+
+def load_yaml(text: str) -> Any:
+    """YAML 1.1, as kubelet reads it. Raises ValueError."""
+    import yaml
+
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)  # JSON may be indented with tabs, and YAML may not
+    try:
+        return next(yaml.safe_load_all(text), None)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)  # its own text would quote the file
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"it is not valid YAML{where}") from None
 
 
 def fields_of_document(document: Any) -> Fields:
@@ -81,7 +99,7 @@ def _quantities(values: dict[str, Any]) -> dict[str, Any]:
     return texts
 
 
-def split_flags(arguments: Sequence[str]) -> list[tuple[str, str]]:
+def split_flags(arguments: Sequence[str]) -> Flags:
     """(name, value) pairs from `--a=b`, `--a b` and a bare `--a`."""
     pairs = []
     for index, argument in enumerate(arguments):

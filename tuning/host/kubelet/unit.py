@@ -23,12 +23,17 @@ class KubeletUnit:
     environment: dict[str, str]
     files: dict[str, dict[str, str]]  # each EnvironmentFile's variables, weakest first
 
+    @property
+    def program(self) -> str:
+        return self.command[0].rpartition("/")[2] if self.command else ""
+
+    def variables(self) -> dict[str, str]:
+        layers = (self.environment, *self.files.values())
+        return {name: value for layer in layers for name, value in layer.items()}
+
     def arguments(self) -> list[str]:
         """As the next start would expand them."""
-        values = dict(self.environment)
-        for variables in self.files.values():
-            values.update(variables)
-        expanded = []
+        values, expanded = self.variables(), []
         for word in self.command:
             if re.fullmatch(r"\$\w+", word):
                 expanded += _words(values.get(word[1:], ""))

@@ -1,0 +1,125 @@
+"""Kubelets that another program starts: k3s's configuration, and those that are refused."""
+
+import pytest
+
+from tests.support import fake_node as fake
+from tests.support.fake_node import MINIMAL
+from tuning.engine import planner
+from tuning.model.errors import InputError
+from tuning.model.intent import Intent
+from tuning.model.kernel import HugePages, KernelIntent
+from tuning.model.setting import Impact
+from tuning.model.wire import Result
+
+USUAL = "/etc/rancher/k3s/config.yaml"
+POLICY, CPUS = "cpu-manager-policy=static", "reserved-cpus=0-1"
+BOTH = f"kubelet-arg: [{POLICY}, {CPUS}]"
+
+
+def k3s(node, words="server", files=(), environment="", unit="k3s.service"):
+    node.add_unit(unit, f"/usr/local/bin/k3s {words}", environment)
+    for path, text in dict(files).items():
+        node.put(path, text)
+    return node.look()[0].kubelet
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "environment"),
+    [
+        (f"server --kubelet-arg --{POLICY} --debug -kubelet-arg={CPUS}", {}, ""),
+        (f"server --kubelet-arg {CPUS}", {USUAL: f"kubelet-arg: {POLICY}"}, ""),
+        (f"agent --kubelet-arg {CPUS}", {USUAL: f"kubelet-arg: [{POLICY}, reserved-cpus=3]"}, ""),
+        ("server -c /a.yaml", {"/a.yaml": BOTH, USUAL: "kubelet-arg: [reserved-cpus=3]"}, ""),
+        ("server --config=/a.yaml", {"/a.yaml.d/b.yaml": BOTH}, ""),
+        ("server --config /b.yaml", {"/a.yaml": BOTH}, "K3S_CONFIG_FILE=/a.yaml"),
+        ("server --kube-apiserver-arg --config=/b", {USUAL: BOTH}, ""),
+        ("server", {USUAL: "kubelet-arg: [healthz-port=1]", f"{USUAL}.d/a.YML": BOTH}, ""),
+        ("server", {USUAL: BOTH, f"{USUAL}.d/a.yaml.bak": "kubelet-arg: []"}, ""),
+        ("server", {USUAL: BOTH, f"{USUAL}.d/a.yml": "kubelet-arg+:\n1: 2"}, ""),
+    ],
+)
+def test_k3s_is_read_as_it_reads_itself(bare, words, files, environment):
+    kubelet = k3s(bare, words, files, environment)
+    assert kubelet.flags == {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0-1"}
+    assert kubelet.faults == ()
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "environment"),
+    [
+        ("server -d /data", {USUAL: "data-dir: /other"}, ""),
+        ("server", {USUAL: "data-dir: /data"}, "K3S_DATA_DIR=/other"),
+        ("server", {}, "K3S_DATA_DIR=/data"),
+    ],
+)
+def test_the_drop_in_follows_the_data_folder(bare, words, files, environment):
+    kubelet = k3s(bare, words, files, environment, "k3s-node.service")
+    assert (kubelet.distribution, kubelet.config_dir) == ("k3s", "/data/agent/etc/kubelet.conf.d")
+
+
+@pytest.mark.parametrize("text", ["token: [SECRET", "- a list"])
+def test_a_file_that_k3s_cannot_read_stops_the_plan(bare, text):
+    k3s(bare, files={USUAL: text})
+    [conflict] = planner.plan(MINIMAL, bare.look()[0], fake.DIGEST).conflicts
+    assert conflict.cause.endswith(f"{USUAL}: it is not a YAML mapping")
+
+
+def run_kubelet(node, unit, command, process="kubelet"):
+    node.add_process(500, process, [process, "--reserved-cpus=3"])
+    if unit:
+        node.add_unit(unit, command)
+        node.put("/proc/500/cgroup", f"0::/system.slice/{unit}")
+        node.units[unit].update(ActiveState="active", MainPID=500)
+
+
+OTHERS = [
+    ("k0sworker.service", "/usr/bin/k0s worker", "kubelet", "--kubelet-extra-args"),
+    ("k0scontroller.service", "/usr/bin/k0s controller --config=/a", "kubelet", "worker profile"),
+    ("snap.k8s.kubelet.service", "/usr/bin/snap run k8s.kubelet", "kubelet", "/var/snap/k8s/"),
+    ("snap.microk8s.daemon-kubelite.service", "/usr/bin/snap run", "kubelite", "snap/microk8s/"),
+    ("ours.service", "/opt/start --config=/a", "kubelet", "another program"),
+    ("k3s.service", "/bin/k3s agent -c https://example.com/a", "k3s-agent", "another program"),
+    (None, None, "kubelet", "another program"),
+]
+
+
+@pytest.mark.parametrize(("unit", "command", "process", "advice"), OTHERS)
+def test_a_kubelet_that_cannot_be_configured_is_refused_by_name(
+    bare, unit, command, process, advice
+):
+    run_kubelet(bare, unit, command, process)
+    snapshot = bare.look()[0]
+    for intent in (MINIMAL, Intent(kernel=KernelIntent(huge_pages=(HugePages(2 << 20, 4),)))):
+        with pytest.raises(InputError, match="nodetune cannot configure it") as refused:
+            planner.plan(intent, snapshot, fake.DIGEST)
+        assert advice in str(refused.value) and "ExecStart" not in str(refused.value)
+    assert planner.plan(Intent(), snapshot, fake.DIGEST).conflicts == ()
+
+
+def test_running_pods_show_that_there_is_a_kubelet(bare):
+    assert not bare.look()[0].kubelet.installed
+    bare.add_cgroup(fake.CONTAINER)
+    with pytest.raises(InputError, match="another program runs kubelet"):
+        bare.order(MINIMAL)
+
+
+def test_its_flags_are_those_of_its_own_process(bare):
+    run_kubelet(bare, *OTHERS[0][:3])
+    assert bare.look()[0].kubelet.flags == {"reservedSystemCPUs": "3"}
+
+
+def test_removal_leaves_such_a_kubelet_running(bare):
+    assert bare.apply(MINIMAL).result is Result.CHANGED
+    run_kubelet(bare, *OTHERS[0][:3])
+    bare.put(fake.CPU_STATE, '{"policyName": "static", "defaultCpuSet": "0-7", "checksum": 0}')
+    assert bare.apply("remove").result is Result.CHANGED
+    assert (bare.units[OTHERS[0][0]]["MainPID"], bare.exists(fake.CPU_STATE)) == (500, True)
+
+
+def test_what_would_stop_the_control_plane(node):
+    assert node.look()[1].control_plane is None
+    node.put("/etc/kubernetes/manifests/etcd.yaml", "")
+    assert node.look()[1].control_plane is Impact.REBOOT
+    node.delete("/etc/kubernetes/manifests/etcd.yaml")
+    node.add_process(9, "kube-apiserver")
+    assert node.look()[1].control_plane is Impact.REBOOT

@@ -230,6 +230,17 @@ class Job:
         return self.will_reboot or (self.allow_drain and self.needs(Impact.DRAIN))
 
     @property
+    def is_down(self) -> bool:
+        snapshot, live = self.found.snapshot, self.found.live
+        return bool(snapshot and live and snapshot.kubelet.joined and not live.kubelet_healthy)
+
+    @property
+    def stops_control_plane(self) -> bool:
+        least = self.found.live and self.found.live.control_plane
+        restarts = any(each.restarts_kubelet for each in self.found.changes)
+        return bool(least and self.will_reboot) or (least is Impact.KUBELET_RESTART and restarts)
+
+    @property
     def refusal(self) -> Outcome | None:
         if self.found.snapshot and self.found.snapshot.paused:
             return Outcome(Result.SKIPPED, PAUSED_REFUSAL)

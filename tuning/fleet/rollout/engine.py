@@ -15,7 +15,7 @@ from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.runs import Run, Stage
 from tuning.fleet.rollout.stop_signal import StopSignal
-from tuning.fleet.rollout.update import HostUpdate, Outages, UpdateContext
+from tuning.fleet.rollout.update import ControlPlane, HostUpdate, Outages, UpdateContext
 from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link
 from tuning.model.quantity import counted
@@ -57,7 +57,11 @@ class Rollout:
         self.stop, self.rules, self._run, self._tell = StopSignal(), rules, run, tell
         cordoned = {name for name, node in nodes.items() if node.has_our_cordon}
         self._outages = Outages(rules.max_unavailable, cordoned)
-        self._context = UpdateContext(link, rules, run, self.stop, self._outages, tell)
+        servers = (job for job in jobs if job.found.live and job.found.live.control_plane)
+        self._servers = ControlPlane(job.name for job in servers if job.is_down)
+        self._context = UpdateContext(
+            link, rules, run, self.stop, self._outages, tell, self._servers
+        )
         marks = unchecked.find({job.name: link.address(job) for job in jobs})
         # A host that an apply broke must not keep the others from being rolled back by `--run`.
         applied = {name for name, mark in marks.items() if mark.goal is Goal.APPLY}
@@ -184,6 +188,7 @@ class Rollout:
         elif job.name in self._must_pass:
             self._stop_for([job.name])
         self._outages.leave(job.name, update.is_back)
+        self._servers.leave(job.name, update.is_well)
         self._running.discard(job.name)
         if len(self.updates) > 1 and job.state.result is not Result.SKIPPED:
             self._tell(f"{job.name}  {job.state.result.value}")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 import gevent
@@ -17,7 +17,7 @@ from tuning.fleet.rules import Rules, format_time
 from tuning.fleet.transport.link import Link, UnreachableError
 from tuning.model.errors import HostError
 from tuning.model.ledger import Desired
-from tuning.model.setting import Impact
+from tuning.model.setting import Impact, Status
 from tuning.model.wire import Outcome, Result
 
 _POLL = 0.1
@@ -30,16 +30,20 @@ class Outages:
 
     def __init__(self, limit: int, already_out: Iterable[str]) -> None:
         self._limit, self._out = limit, set(already_out)
+        self._rule = f"--max-unavailable is {limit}"
         self._stuck: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._out
 
+    def _must_wait(self, name: str) -> bool:
+        return name not in self._out and len(self._out) >= self._limit
+
     def enter(self, name: str, stop: StopSignal) -> None:
-        while name not in self._out and len(self._out) >= self._limit:
+        while self._must_wait(name):
             if len(self._stuck) >= self._limit:
                 stuck = ", ".join(sorted(self._stuck))
-                cause = f"--max-unavailable is {self._limit} and these are still out of service"
+                cause = f"{self._rule} and these are still out of service"
                 raise StoppedError(f"not started, because {cause}: {stuck}")
             stop.wait(_POLL)
             stop.check()
@@ -48,8 +52,20 @@ class Outages:
     def leave(self, name: str, is_back: bool) -> None:
         if is_back:
             self._out.discard(name)
+            self._stuck.discard(name)
         elif name in self._out:
             self._stuck.add(name)
+
+
+class ControlPlane(Outages):
+    """An API server or an etcd member is stopped only while no other is down."""
+
+    def __init__(self, down: Iterable[str] = ()) -> None:
+        super().__init__(1, down)
+        self._rule, self._stuck = "control-plane nodes go one at a time", set(self._out)
+
+    def _must_wait(self, name: str) -> bool:
+        return bool(self._out - {name})
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,7 @@ class UpdateContext:
     stop: StopSignal
     outages: Outages
     tell: Callable[[str], None]
+    control_plane: ControlPlane = field(default_factory=ControlPlane)
 
 
 class HostUpdate:
@@ -114,6 +131,15 @@ class HostUpdate:
                 outlook = "The next run uncordons it, if it is well."
                 job.warn(f"{self.node.name} stays cordoned. {outlook}")
 
+    @property
+    def is_well(self) -> bool:
+        """After its update. The gate lets a kubelet pass that was down before; this does not."""
+        job, kubelet = self.job, self._snapshot.kubelet
+        if job.state.error:
+            return not (self._was_ordered or job.is_down)
+        checks = (each for each in job.found.checks if each.target == kubelet.unit)
+        return not kubelet.joined or any(each.status is Status.OK for each in checks)
+
     def check_again(self) -> None:
         try:
             self._require_health(min(SECOND_LOOK, self._rules.health_timeout), False)
@@ -141,6 +167,8 @@ class HostUpdate:
     def _change(self) -> None:
         job, state, rules = self.job, self.job.state, self._rules
         self._link.reach(job)
+        if job.stops_control_plane:
+            self._context.control_plane.enter(job.name, self._context.stop)
         if job.will_disrupt:
             self._take_out_of_service()
         self._converge()

@@ -77,6 +77,8 @@ def disruption_lines(rollout: Rollout) -> Iterator[str]:
         yield f"nodetune will evict nothing, since {cause}. {trust}"
     if rebooted := [name for name, each in disrupted.items() if each.job.will_reboot]:
         yield f"nodetune will reboot, {pace}: {_some(rebooted)}."
+    if servers := [name for name, each in rollout.updates.items() if each.job.stops_control_plane]:
+        yield f"Control-plane nodes go one at a time, while the others are well: {_some(servers)}."
 
 
 def outcome(job: Job) -> str:

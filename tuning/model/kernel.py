@@ -1,10 +1,12 @@
 """The kernel's tuning: what a profile wants of it, and what a machine has."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Optional
 
 from tuning.model.idset import EMPTY, IdSet
+from tuning.model.quantity import exact_bytes
 
 ALL, QUIET = "all", "quiet"  # names of CPU sets, beside those of the allocation
 GRUB, GRUBBY = "GRUB", "grubby"
@@ -87,7 +89,11 @@ def by_key(arguments: Iterable[str]) -> dict[str, list[str]]:
     """Each key's distinct values, in order."""
     values: dict[str, dict[str, None]] = {}
     for argument in arguments:
-        values.setdefault(key_of(argument), {})[argument.partition("=")[2]] = None
+        key, value = key_of(argument), argument.partition("=")[2]
+        size = re.fullmatch(r"([1-9]\d*)([KMG]?)I?B?", value.upper())
+        if size and key.endswith("hugepagesz"):  # to the kernel, 1GB, 1g and 1024M are all 1G
+            value = exact_bytes(int(size[1]) << 10 * " KMG".index(size[2] or " ")).rstrip("i")
+        values.setdefault(key, {})[value] = None
     return {key: list(each) for key, each in values.items()}
 
 

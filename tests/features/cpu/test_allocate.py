@@ -141,3 +141,12 @@ def test_near_refuses_a_device_whose_node_is_unknown(tmp_path):
     topology = read_topology(Machine(unpack_capture("xeon-e7-4870-4s-devices", tmp_path)))
     with pytest.raises(InputError, match="firmware does not say"):
         allocate(Intent(TWO, Isolated(numa_node_count=1, near="eth0")), topology)
+
+
+def test_exclusive_memory_names_the_device_memory_that_it_takes_away():
+    topology = regular()
+    gpu = replace(topology.nodes[0], id=255, cpus=frozenset(), has_memory=False)
+    topology = replace(topology, reported_nodes=(*topology.nodes, gpu))
+    exclusive = Intent(TWO, replace(NODE_1, exclusive_memory=True))
+    assert "device memory of NUMA nodes 255" in " ".join(allocate(exclusive, topology).warnings)
+    assert allocate(Intent(TWO, NODE_1), topology).warnings == ()

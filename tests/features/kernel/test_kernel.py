@@ -21,7 +21,7 @@ from tuning.model import codec, layout
 from tuning.model.errors import InputError
 from tuning.model.idset import format_mask, parse_list, parse_mask
 from tuning.model.intent import Amount, Intent, Isolated, KubeletIntent, Reserved
-from tuning.model.kernel import BootIntent, HugePages, KernelIntent, Power
+from tuning.model.kernel import BootIntent, HugePages, KernelIntent, Power, clashes
 from tuning.model.layout import GRUB_DROP_IN
 from tuning.model.setting import Impact
 from tuning.model.wire import Result
@@ -480,3 +480,10 @@ def test_the_quiet_cpus_under_the_static_policy_are_the_unreserved(node):
 )
 def test_masks(cpus, mask):
     assert (format_mask(parse_list(cpus)), parse_mask(mask)) == (mask, parse_list(cpus))
+
+
+@pytest.mark.parametrize("size", ["1G", "1GB", "1g", "1024M", "1048576k", "1073741824"])
+@pytest.mark.parametrize("key", ["default_hugepagesz", "hugepagesz"])
+def test_one_size_in_any_spelling_is_no_clash(key, size):
+    assert clashes([f"{key}=1G"], [f"{key}={size}"]) == []
+    assert clashes([f"{key}=2M"], [f"{key}={size}"]) == [f"{key}={size}"]

@@ -48,6 +48,10 @@ class _Allocator:
         if self.intent.isolated and self.intent.isolated.exclusive_memory:
             own, others = isolation.exclusive_memory(self.topology, cpus[ISOLATED])
             mems = {name: own if name == ISOLATED else others for name in self.order}
+            movable = (e.id for e in self.topology.nodes if e.memory_bytes and not e.has_memory)
+            if lost := format_list(frozenset(movable)):
+                why = "CUDA does not start without its GPU's node: use `memory: shared`."
+                self.warnings.append(f"No set gets the device memory of NUMA nodes {lost}. {why}")
         return Allocation(cpus, mems, self.reasons, tuple(self.warnings))
 
     def _claim_lists(self) -> None:

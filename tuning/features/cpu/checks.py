@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from tuning.features.cpu.reservation import for_kubelet, in_force
 from tuning.model.allocation import RESERVATION_ANNOTATION, Allocation, Reservation
 from tuning.model.idset import EMPTY, format_list, union
-from tuning.model.intent import ISOLATED, SHARED
+from tuning.model.intent import ISOLATED, RESERVED, SHARED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
@@ -19,6 +19,7 @@ def checks(
 ) -> Iterator[Check]:
     if desired.allocation:
         yield from _invariants(desired.allocation, snapshot.topology, live)
+        yield from _load_balancing(desired, desired.allocation, snapshot)
         yield from _reservation(desired, snapshot, live)
 
 
@@ -41,6 +42,19 @@ def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Itera
         found = ", ".join(intruders) or "none"
         advice = "Start them in a systemd slice, and run `nodetune apply`."
         yield drift_check("tasks on isolated CPUs", not intruders, "none", found, advice)
+
+
+def _load_balancing(
+    desired: Desired, allocation: Allocation, snapshot: Snapshot
+) -> Iterator[Check]:
+    """Where the profile divides the CPUs, and somebody else's isolcpus cuts across that."""
+    cpus, boot_keys = allocation.cpus, snapshot.ledger.boot_keys
+    is_ours = desired.intent and "domain" in desired.intent.kernel.boot.isolcpus
+    if is_ours or "isolcpus" in boot_keys or cpus[SHARED] == snapshot.topology.online:
+        return
+    if found := format_list(snapshot.system.isolcpus - cpus[ISOLATED] - cpus[RESERVED]):
+        advice = "No work is spread over them. List them in `isolated`, or boot without isolcpus."
+        yield drift_check("isolcpus in pools", False, "none", found, advice)
 
 
 def _reservation(desired: Desired, snapshot: Snapshot, live: Live) -> Iterator[Check]:

@@ -86,6 +86,19 @@ def test_verify_sees_what_the_agent_then_repairs(node, db, file, value, check):
     assert node.faults() == {}
 
 
+def test_the_cgroup_that_crun_makes_inside_a_container_is_read_held_and_restored(node, db):
+    leaf = f"{db}/container"
+    node.add_cgroup(leaf)
+    node.put(f"{CGROUP}/{leaf}/cpu.max", "100000 100000")
+    node.write_kernel(f"{CGROUP}/{leaf}/cpuset.cpus", "4")
+    assert set(node.faults()) == {"pod kube-system/db CPUQuota", "pod kube-system/db AllowedCPUs"}
+    Agent(node, PACKED).round(node.pods())
+    assert (node.faults(), node.cpus(leaf)) == ({}, "4-5")
+    assert node.value(f"{CGROUP}/{leaf}/cpu.max").startswith("max")
+    node.apply("remove", allow_drain=True)
+    assert (node.cpus(leaf), node.value(f"{CGROUP}/{leaf}/cpu.max")) == ("0-7", "100000 100000")
+
+
 @pytest.mark.parametrize("marking", [EXCLUSIVE, {CLASS: "odd"}])
 def test_a_pod_that_is_not_placed_fails_verify_and_blocks_no_apply(node, db, marking):
     container = node.run_pod("late", annotations=marking)

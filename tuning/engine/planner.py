@@ -9,10 +9,7 @@ from tuning.features.contract import PLAN, PLAN_REMOVAL, PLAN_UNTUNED, Draft
 from tuning.model.allocation import Reservation
 from tuning.model.errors import Problem, refusal
 from tuning.model.intent import Intent
-from tuning.model.kube.kubelet_config import (
-    cpu_policy,
-    pod_scheme,
-)
+from tuning.model.kube.kubelet_config import cpu_policy, pod_scheme
 from tuning.model.ledger import Desired
 from tuning.model.snapshot import Fields, Snapshot
 

@@ -119,10 +119,11 @@ def _ask_api(
 
 def _pod_cgroups(cgroups: Cgroups, scheme: PodScheme) -> dict[str, PodCgroup]:
     def reading(cgroup: str) -> CgroupReading | None:
-        cpus, mems = (cgroups.effective(cgroup, name) for name in (layout.CPUS, layout.MEMS))
+        levels = cgroups.with_leaves(cgroup)
+        cpus, mems = (cgroups.effective(levels[-1], name) for name in (layout.CPUS, layout.MEMS))
         if not (cpus and mems and cgroups.is_populated(cgroup)):
             return None
-        return CgroupReading(parse_list(cpus), parse_list(mems), cgroups.quota(cgroup) is not None)
+        return CgroupReading(parse_list(cpus), parse_list(mems), any(map(cgroups.quota, levels)))
 
     found = {}
     for uid, pod in cgroups.pods(scheme).items():

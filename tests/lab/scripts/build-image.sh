@@ -14,7 +14,7 @@ if [ "$(cat "$LAB_DIR/rootfs.done" 2>/dev/null)" != "$packages" ]; then
     # A short module list keeps the initrd small; unpacking it is slow under emulation.
     mmdebstrap --variant=minbase \
         --include=systemd,systemd-sysv,udev,dbus,libpam-systemd,kmod,openssh-server,python3,sudo \
-        --include=containerd,runc,containernetworking-plugins,iptables,iproute2,procps,curl \
+        --include=containerd,runc,crun,containernetworking-plugins,iptables,iproute2,procps,curl \
         --include=fio,lvm2,mdadm,cryptsetup-bin,fdisk,e2fsprogs,busybox-static,zstd \
         --include=grub-pc-bin,grub2-common,irqbalance,tuned \
         --include=linux-image-amd64,linux-image-6.12-amd64 \

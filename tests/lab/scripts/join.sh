@@ -17,6 +17,9 @@ node_ssh "$n" 'mkdir -p /var/lib/kubelet; cd /var/lib/kubelet
     [ -f config.yaml ] || { cat > config.yaml; echo KUBELET_KUBEADM_ARGS=\"--v=0\" > kubeadm-flags.env; }' \
     < "$HERE/kubelet-config.yaml"
 node_ssh "$n" 'umask 077; cat > /etc/kubernetes/kubelet.conf' < "$LAB_DIR/pki/node$n.kubeconfig"
+# RUNTIME=crun starts containers with it, in place of runc.
+[ -z "${RUNTIME:-}" ] || node_ssh "$n" "grep -q BinaryName /etc/containerd/config.toml ||
+    { echo 'BinaryName = \"$RUNTIME\"' >> /etc/containerd/config.toml; systemctl restart containerd; }"
 node_ssh "$n" 'set -e
     # A guest booted with cgroup v1 gets the cgroupfs driver.
     if [ "$(stat -fc %T /sys/fs/cgroup)" = tmpfs ] && [ ! -f /root/imported ]; then

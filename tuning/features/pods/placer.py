@@ -242,7 +242,8 @@ class PodPlacer:
     def _lift_quotas(self, dedicated: Sequence[str], writes: Writes) -> None:
         """A pod with CPUs of its own needs no quota. One that loses them gets its quota back."""
         if self._checkpoint is not None:
-            cgroups = (each for pod in dedicated for each in (pod, *self._cgroups.containers(pod)))
+            containers = (each for pod in dedicated for each in self._cgroups.containers(pod))
+            cgroups = (*dedicated, *self._cgroups.with_leaves(*containers))
             self._quotas.lasting = {CgroupKey(each, "", layout.QUOTA): None for each in cgroups}
             self._reconciler.hold(self._quotas, self._quotas.lasting, writes)
 

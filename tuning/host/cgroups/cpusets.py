@@ -98,7 +98,7 @@ class UnitWriter:
             ):
                 self._set(pod.cgroup, pod.sets)
             sets = _for_containers(pod.sets, self._pinned)
-            for container in cgroups.containers(pod.cgroup):
+            for container in cgroups.with_leaves(*cgroups.containers(pod.cgroup)):
                 if self._strays(container, sets) and any(
                     cgroups.configured(container, name) for name in sets
                 ):
@@ -112,7 +112,11 @@ class UnitWriter:
 
     def _set(self, cgroup: str, sets: Sets) -> None:
         with self._writes.to(cgroup):
-            systemd.set_properties(self._machine, posixpath.basename(cgroup), sets)
+            if layout.is_unit(cgroup):
+                systemd.set_properties(self._machine, posixpath.basename(cgroup), sets)
+            else:
+                for name, ids in sets.items():
+                    self._cgroups.configure(cgroup, name, ids)
 
 
 class TreeWriter:

@@ -90,6 +90,11 @@ class Cgroups:
     def containers(self, pod: str) -> list[str]:
         return [child for child in self.children(pod) if CONTAINER.fullmatch(child, len(pod) + 1)]
 
+    def with_leaves(self, *cgroups: str) -> list[str]:
+        """crun runs a container, and sets its limits, in a cgroup inside the container's scope."""
+        leaves = (f"{each}/container" for each in cgroups)
+        return [*cgroups, *filter(self.exists, leaves)]
+
     def configured(self, cgroup: str, attribute: str) -> str:
         return self._machine.value(f"{self.path(cgroup)}/{CPUSET_FILES[attribute]}")
 

@@ -40,10 +40,10 @@ class Discovery:
 
 def discover(machine: Machine, ledger: Ledger, running: list[processes.Process]) -> Discovery:
     unit = find_unit(machine, running)
+    is_server = unit and installer_of(unit.name).units and "server" in unit.arguments()
+    control_plane = Impact.KUBELET_RESTART if is_server else _control_plane(machine, running)
     if unit is None:
-        return Discovery(
-            _without_unit(machine, running), control_plane=_control_plane(machine, None, running)
-        )
+        return Discovery(_without_unit(machine, running), control_plane=control_plane)
     faults: list[str] = []
     flags = _flags(machine, unit, faults)
     named = dict(flags)
@@ -76,7 +76,6 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
         started = flags if installer.units or installer.own_way else split_flags(arguments)
         kubelet = replace(kubelet, running=_running(machine, kubelet, started))
     kubelet = replace(kubelet, cgroup_driver=_cgroup_driver(machine, kubelet))
-    control_plane = _control_plane(machine, unit, running)
     return Discovery(kubelet, kubeconfig, named.get("hostname-override"), control_plane)
 
 
@@ -89,11 +88,7 @@ def find_credentials(machine: Machine) -> tuple[str, str | None]:
     return named["kubeconfig"], named.get("hostname-override")
 
 
-def _control_plane(
-    machine: Machine, unit: KubeletUnit | None, running: list[processes.Process]
-) -> Impact | None:
-    if unit and installer_of(unit.name).units and "server" in unit.arguments():
-        return Impact.KUBELET_RESTART
+def _control_plane(machine: Machine, running: list[processes.Process]) -> Impact | None:
     is_static = any(machine.exists(f"/etc/kubernetes/manifests/{e}.yaml") for e in _CONTROL_PLANE)
     return Impact.REBOOT if is_static or any(e.name in _CONTROL_PLANE for e in running) else None
 
@@ -103,9 +98,8 @@ def _installer(unit: KubeletUnit, main_file: str | None = None) -> Installer:
     if known.units:
         is_known = bool(known.own_way) or rancher.config_file(unit, known.name).startswith("/")
     else:  # a wrapper is taken to pass its words on only if they are kubelet's
-        is_known = unit.program in ("kubelet", "") or "kubeconfig" in dict(
-            split_flags(unit.arguments())
-        )
+        words = dict(split_flags(unit.arguments()))
+        is_known = unit.program in ("kubelet", "") or "kubeconfig" in words
     return known if is_known else UNKNOWN_PROGRAM
 
 

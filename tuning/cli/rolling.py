@@ -112,7 +112,7 @@ class Rolling:
             self._go(rollout, run, "Changing", is_whole=not any(job.state.error for job in jobs))
         stopped, changed = rollout.stop.reason, run.changed
         if stopped and undo_on_failure and not self._is_interrupted and changed:
-            self._undo(run, jobs)
+            self._undo(run, jobs, rollout.control_plane.down)
             self._report(jobs, f"Stopped, because {stopped}, and rolled back what it could.")
         elif stopped:
             self._report(jobs, f"Stopped, because {stopped}. The same command resumes.")
@@ -139,7 +139,7 @@ class Rolling:
             self._is_interrupted = rollout.stop.is_interrupted
             run.release(is_whole and rollout.is_finished)
 
-    def _undo(self, run: runs.Run, jobs: list[Job]) -> None:
+    def _undo(self, run: runs.Run, jobs: list[Job], down: set[str]) -> None:
         """As `rollback --run` would, but all at once, and whatever fails."""
         self._tell(f"Rolling back run {run.id}")
         changed = run.changed
@@ -161,6 +161,7 @@ class Rolling:
         )
         record = runs.Run(Goal.ROLLBACK)
         rollout = Rollout(undoing, self._locate(undoing), self._session, rules, record, self._tell)
+        rollout.control_plane.down |= down - {job.name for job in undoing if job.found.live}
         if rollout.updates:
             self._go(rollout, record, "Rolling back", is_whole=True)
         for undo in undoing:

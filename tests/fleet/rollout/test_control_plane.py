@@ -57,14 +57,15 @@ def test_static_control_planes_are_rebooted_one_at_a_time(nodetune, fleet, reboo
     assert events == turns([each[-1] for each in events[::2]], "cordon", "uncordon")
 
 
-@pytest.mark.parametrize(("names", "changed"), [("b", ["change b"]), ("bc", [])])
+@pytest.mark.parametrize(
+    ("names", "changed"), [("b", ["change b"]), ("bc", ["change b", "change c"])]
+)
 def test_no_server_is_restarted_while_another_is_down(nodetune, fleet, down, names, changed):
     k3s_hosts(fleet, "server")
     down.update(names)
-    fleet.hosts["b"].hooks.clear()
     done = nodetune(AT_ONCE)
     assert (done.code != 0, fleet.order_of("change")) == (True, changed)
-    assert "control-plane nodes go one at a time" in done.each("error")[0]
+    assert "the control plane is down on b" in done.each("error")[0]
 
 
 def test_a_server_that_fails_holds_up_the_others_whatever_the_budget(nodetune, fleet, down):
@@ -84,3 +85,24 @@ def test_once_the_failed_server_is_repaired_the_others_follow(nodetune, fleet, d
     assert fleet.order_of("change") == []
     fleet.hosts["a"].node.start("k3s.service")
     assert (nodetune(AT_ONCE).code, len(fleet.order_of("change"))) == (0, 2)
+
+
+def test_a_server_that_fails_the_second_look_holds_up_the_others(nodetune, fleet, down):
+    k3s_hosts(fleet, "server")
+    hooks = fleet.hosts["b"].hooks
+    hooks["changed"] = lambda: hooks.update(probe=lambda: down.add("b"))
+    done = nodetune(f"apply -y --wave 1 --max-failures 1 {QUICK}")
+    assert done.each("result") == ["changed", "failed", "skipped"]
+
+
+def test_no_server_is_rolled_back_while_another_is_gone(nodetune, fleet):
+    def gone():
+        hooks.update(connect=gone, probe=gone)
+        raise OSError("No route to host")
+
+    k3s_hosts(fleet, "server")
+    hooks = fleet.hosts["b"].hooks
+    hooks["changed"] = gone
+    done = nodetune(f"apply -y --wave 1 --rollback-on-failure {QUICK}")
+    assert fleet.order_of("change") == ["change a", "change b"]
+    assert "not rolled back: not started, because the control plane" in done.each("error")[0]

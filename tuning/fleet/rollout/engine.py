@@ -57,11 +57,8 @@ class Rollout:
         self.stop, self.rules, self._run, self._tell = StopSignal(), rules, run, tell
         cordoned = {name for name, node in nodes.items() if node.has_our_cordon}
         self._outages = Outages(rules.max_unavailable, cordoned)
-        servers = (job for job in jobs if job.found.live and job.found.live.control_plane)
-        self._servers = ControlPlane(job.name for job in servers if job.is_down)
-        self._context = UpdateContext(
-            link, rules, run, self.stop, self._outages, tell, self._servers
-        )
+        self.control_plane = servers = ControlPlane(jobs)
+        self._context = UpdateContext(link, rules, run, self.stop, self._outages, tell, servers)
         marks = unchecked.find({job.name: link.address(job) for job in jobs})
         # A host that an apply broke must not keep the others from being rolled back by `--run`.
         applied = {name for name, mark in marks.items() if mark.goal is Goal.APPLY}
@@ -188,7 +185,7 @@ class Rollout:
         elif job.name in self._must_pass:
             self._stop_for([job.name])
         self._outages.leave(job.name, update.is_back)
-        self._servers.leave(job.name, update.is_well)
+        self.control_plane.leave(job.name, update.is_well)
         self._running.discard(job.name)
         if len(self.updates) > 1 and job.state.result is not Result.SKIPPED:
             self._tell(f"{job.name}  {job.state.result.value}")
@@ -242,5 +239,6 @@ class Rollout:
         with self._places:
             update.check_again()
         if update.job.state.error:
+            self.control_plane.leave(update.job.name, is_well=False)
             self._count_failure(update.job)
             self._tell(f"{update.job.name}  failed the health gate")

@@ -30,20 +30,16 @@ class Outages:
 
     def __init__(self, limit: int, already_out: Iterable[str]) -> None:
         self._limit, self._out = limit, set(already_out)
-        self._rule = f"--max-unavailable is {limit}"
         self._stuck: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._out
 
-    def _must_wait(self, name: str) -> bool:
-        return name not in self._out and len(self._out) >= self._limit
-
     def enter(self, name: str, stop: StopSignal) -> None:
-        while self._must_wait(name):
+        while name not in self._out and len(self._out) >= self._limit:
             if len(self._stuck) >= self._limit:
                 stuck = ", ".join(sorted(self._stuck))
-                cause = f"{self._rule} and these are still out of service"
+                cause = f"--max-unavailable is {self._limit} and these are still out of service"
                 raise StoppedError(f"not started, because {cause}: {stuck}")
             stop.wait(_POLL)
             stop.check()
@@ -52,20 +48,30 @@ class Outages:
     def leave(self, name: str, is_back: bool) -> None:
         if is_back:
             self._out.discard(name)
-            self._stuck.discard(name)
         elif name in self._out:
             self._stuck.add(name)
 
 
-class ControlPlane(Outages):
-    """An API server or an etcd member is stopped only while no other is down."""
+class ControlPlane:
+    """One API server or etcd member is stopped at a time, and a well one only if all are well."""
 
-    def __init__(self, down: Iterable[str] = ()) -> None:
-        super().__init__(1, down)
-        self._rule, self._stuck = "control-plane nodes go one at a time", set(self._out)
+    def __init__(self, jobs: Iterable[Job] = ()) -> None:
+        servers = [job for job in jobs if job.found.live and job.found.live.control_plane]
+        self._names, self._changing = {job.name for job in servers}, ""
+        self.down = {job.name for job in servers if job.is_down}
 
-    def _must_wait(self, name: str) -> bool:
-        return bool(self._out - {name})
+    def enter(self, name: str, stop: StopSignal) -> None:
+        while self._changing:
+            stop.wait(_POLL)
+            stop.check()
+        if self.down and name not in self.down:
+            cause = f"the control plane is down on {', '.join(sorted(self.down))}"
+            raise StoppedError(f"not started, because {cause}. Repair that, or use --limit")
+        self._changing = name
+
+    def leave(self, name: str, is_well: bool) -> None:
+        self._changing = "" if self._changing == name else self._changing
+        self.down = self.down - {name} if is_well else self.down | ({name} & self._names)
 
 
 @dataclass(frozen=True)

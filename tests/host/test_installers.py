@@ -1,12 +1,14 @@
 """Kubelets that another program starts: k3s's configuration, and those that are refused."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support import fake_node as fake
 from tests.support.fake_node import MINIMAL
 from tuning.engine import planner
 from tuning.model.errors import InputError
-from tuning.model.intent import Intent
+from tuning.model.intent import Intent, KubeletIntent
 from tuning.model.kernel import HugePages, KernelIntent
 from tuning.model.setting import Impact
 from tuning.model.wire import Result
@@ -36,6 +38,7 @@ def k3s(node, words="server", files=(), environment="", unit="k3s.service"):
         ("server", {USUAL: "kubelet-arg: [healthz-port=1]", f"{USUAL}.d/a.YML": BOTH}, ""),
         ("server", {USUAL: BOTH, f"{USUAL}.d/a.yaml.bak": "kubelet-arg: []"}, ""),
         ("server", {USUAL: BOTH, f"{USUAL}.d/a.yml": "kubelet-arg+:\n1: 2"}, ""),
+        ("server", {USUAL: f"token:\tabc\t# ours\n{BOTH}"}, ""),
     ],
 )
 def test_k3s_is_read_as_it_reads_itself(bare, words, files, environment):
@@ -123,3 +126,23 @@ def test_what_would_stop_the_control_plane(node):
     node.delete("/etc/kubernetes/manifests/etcd.yaml")
     node.add_process(9, "kube-apiserver")
     assert node.look()[1].control_plane is Impact.REBOOT
+
+
+def test_a_shell_may_start_k3s(bare):
+    bare.add_unit("k3s.service", f"/bin/sh -c exec /usr/local/bin/k3s server --kubelet-arg={CPUS}")
+    snapshot, live = bare.look()
+    assert (snapshot.kubelet.flags, snapshot.kubelet.faults) == ({"reservedSystemCPUs": "0-1"}, ())
+    assert live.control_plane is Impact.KUBELET_RESTART
+
+
+def test_a_wrapper_that_passes_kubelets_variables_on_is_tuned_and_restored(node):
+    unit, wrapper = node.units["kubelet.service"], "/opt/kubelet.sh"
+    unit["ExecStart"] = unit["ExecStart"].replace(
+        "/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS", wrapper
+    )
+    node.start("kubelet.service")
+    before = node.state()
+    static = replace(MINIMAL, kubelet=KubeletIntent("static"))
+    assert node.apply(static, allow_drain=True).result is Result.CHANGED
+    assert node.look()[0].kubelet.running["cpuManagerPolicy"] == "static"
+    assert (node.apply("remove", allow_drain=True).result, node.state()) == (Result.CHANGED, before)

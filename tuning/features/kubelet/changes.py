@@ -51,7 +51,7 @@ def kubelet_changes(
         concerned = set(config_of.FIELDS)  # no ledger says what our drop-in holds
     if snapshot.topology != old_topology:
         concerned.add(_HUGE_PAGES)
-    if not concerned or kubelet.distribution in OWN_WAYS:
+    if not concerned or (kubelet.distribution in OWN_WAYS and not kubelet.flag_home):
         return []
     after = config_of.configured(kubelet, ours)
     before = kubelet.running or config_of.configured(kubelet, held)

@@ -27,7 +27,8 @@ from tuning.model.pod_scheme import PodScheme
 from tuning.model.setting import Impact, Kind
 from tuning.model.snapshot import Fields, FlagHome, Kubelet
 
-_CONTROL_PLANE = ("kube-apiserver", "etcd", "k8s-dqlite")
+_KUBELET_WORD = re.compile(r" --kubeconfig| --config-dir|\$\w*KUBELET")
+_CONTROL_PLANE = ("kube-apiserver", "etcd", "k8s-dqlite", "k3s-server")
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ def _installer(unit: KubeletUnit, main_file: str | None = None) -> Installer:
     if known.units:
         is_known = bool(known.own_way) or rancher.config_file(unit, known.name).startswith("/")
     else:  # a wrapper is taken to pass its words on only if they are kubelet's
-        words = dict(split_flags(unit.arguments()))
-        is_known = unit.program in ("kubelet", "") or "kubeconfig" in words
+        words = " ".join([*unit.command, *unit.arguments()])
+        is_known = unit.program in ("kubelet", "") or bool(_KUBELET_WORD.search(words))
     return known if is_known else UNKNOWN_PROGRAM
 
 

@@ -12,12 +12,12 @@ _WITH_VALUE = ("config", "data-dir", "-arg")
 
 def config_file(unit: KubeletUnit, family: str) -> str:
     """It may be a URL."""
-    given = dict(_options(unit.arguments())).get("config", f"/etc/rancher/{family}/config.yaml")
+    given = dict(_options(unit)).get("config", f"/etc/rancher/{family}/config.yaml")
     return unit.variables().get(f"{family.upper()}_CONFIG_FILE") or given
 
 
 def kubelet_flags(machine: Machine, unit: KubeletUnit, family: str, faults: list[str]) -> Flags:
-    given = _options(unit.arguments())
+    given = _options(unit)
     settings = _settings(machine, config_file(unit, family), faults)
     # The files' words are put before the command line's.
     words = [*settings.get("kubelet-arg", []), *(v for name, v in given if name == "kubelet-arg")]
@@ -33,9 +33,9 @@ def kubelet_flags(machine: Machine, unit: KubeletUnit, family: str, faults: list
     ]
 
 
-def _options(arguments: list[str]) -> Flags:
-    """One dash does for two, and a value may itself start with a dash."""
-    found, words = [], iter(arguments)
+def _options(unit: KubeletUnit) -> Flags:
+    """One dash does for two, and a value may start with a dash. A shell's -c is not theirs."""
+    found, words = [], iter(unit.arguments()[2 if unit.program.endswith("sh") else 1 :])
     for word in words:
         name, equals, value = word.lstrip("-").partition("=")
         if word.startswith("-") and (equals or name in _OPTIONS or name.endswith(_WITH_VALUE)):
@@ -49,7 +49,7 @@ def _settings(machine: Machine, main: str, faults: list[str]) -> dict[str, list[
     settings: dict[str, list[Any]] = {}
     for path in (main, *(f"{main}.d/{name}" for name in names)):
         try:
-            for key, value in (load_yaml(machine.value(path)) or {}).items():
+            for key, value in (load_yaml(machine.value(path).expandtabs(1)) or {}).items():
                 name = str(key).removesuffix("+")
                 earlier = settings.get(name, []) if name != key else []
                 values = value if isinstance(value, list) else [value]

@@ -28,7 +28,7 @@ def test_a_dedicated_pod_has_no_quota_down_to_the_leaf(lab):
 def test_verify_reads_the_leaf_and_the_agent_repairs_it(lab):
     lab.ssh(
         f"""set -e; systemctl stop nodetune-agent; cd {leaf(lab, "own")}
-        echo 5000 100000 > cpu.max; echo 6 > cpuset.cpus"""
+        echo 50000 100000 > cpu.max; echo 6 > cpuset.cpus"""
     )
     found = faults(lab.nodetune("verify", PROFILE, exits=1))
     assert {"pod default/own CPUQuota", "pod default/own AllowedCPUs"} <= set(found)

@@ -53,14 +53,14 @@ def classify(pod: Pod, intent: Intent) -> PodRequest:
 
 
 def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
-    """A pod that states its size under two names means it once."""
+    """A pod that states its size under two names means it once. A resize counts once granted."""
     names = {**(defaults.RESOURCE_NAMES if qos.use_defaults else {}), **qos.resource_names}
     totals = {"cpu": 0, "millicpu": 0, "memory": 0}
     for name, amount in pod.resources.items():
         if name in names:
             totals[names[name]] += amount
-    millis = max(pod.cpu_millis, totals["cpu"] * 1000, totals["millicpu"])
-    return millis, max(pod.memory_bytes, totals["memory"])
+    millis = max(pod.cpu_millis - pod.awaited_millis, totals["cpu"] * 1000, totals["millicpu"])
+    return millis, max(pod.memory_bytes - pod.awaited_bytes, totals["memory"])
 
 
 def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:

@@ -24,6 +24,8 @@ _BATCH_RESOURCES = {
     "kubernetes.io/batch-cpu": "millicpu",
     "kubernetes.io/batch-memory": "memory",
 }
+# Koordinator's mid tier gives a pod a size, and no class.
+_MID_RESOURCES = {"kubernetes.io/mid-cpu": "millicpu", "kubernetes.io/mid-memory": "memory"}
 
 RULES = (
     *(Rule(name, annotations={"nodetune.io/class": name}) for name in _CLASSES),
@@ -43,6 +45,6 @@ TRAITS = (
     Trait(NUMA_BINDING, f"{_KATALYST}/memory_enhancement", "numa_binding"),
     Trait(NUMA_EXCLUSIVE, f"{_KATALYST}/memory_enhancement", "numa_exclusive", NUMA_BINDING),
 )
-RESOURCE_NAMES = {ISOLATED_RESOURCE: "cpu", **_BATCH_RESOURCES}
+RESOURCE_NAMES = {ISOLATED_RESOURCE: "cpu", **_BATCH_RESOURCES, **_MID_RESOURCES}
 POOL_ALIASES = {"share": SHARED, "reclaim": RECLAIMED}  # Katalyst's names
 NAMESPACES = ("kube-system",)

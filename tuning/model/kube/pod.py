@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from tuning.model.quantity import parse_bytes, parse_millis
 from tuning.model.topology import HUGE_PAGES
 
 LONGEST_VALUE = 4096
+_RESIZABLE = ("cpu", "memory")  # also the two that decide the QoS class
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Pod:
     limits: dict[str, int] = field(default_factory=dict)  # those that bound the whole pod
     widest_cpu_limit: int = 0  # of any one container
     volumes: tuple[Volume, ...] = ()  # only where it asks for block I/O
+    # The part of its size that is a resize which kubelet has not granted, and may never grant.
+    awaited_millis: int = 0
+    awaited_bytes: int = 0
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -76,23 +81,28 @@ def active_pod(manifest: dict[str, Any]) -> Pod | None:
 
 
 def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
+    """One with no QoS class has not been through the API server, and is completed as it would."""
     metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status", {})
-    qos, annotations = status.get("qosClass", "Burstable"), metadata.get("annotations", {})
-    containers = spec.get("initContainers", []) + spec["containers"]
-    millis = [_asked(each, "cpu") for each in containers]
-    names = {name for each in containers for name in _requests(each)}
+    spec = spec if status.get("qosClass") else _with_defaults(spec)
+    qos, annotations = status.get("qosClass") or _qos_class(spec), metadata.get("annotations", {})
+    allocated, running = _as_reported(spec, status)
+    granted = [allocated] if allocated == running else [allocated, running]
+    counted = granted if spec in granted or _is_infeasible(status) else [*granted, spec]
+    cpu, memory = (_largest(counted, name) for name in _RESIZABLE)
+    is_pinnable = qos == "Guaranteed" and not _has_pod_resources(spec)
+    millis = [_asked(each, "cpu") for each in _containers(allocated) if is_pinnable]
+    names = {name for each in (spec, *_containers(spec)) for name in _requests(each)}
     extended = {name for name in names if "/" in name or name.startswith(HUGE_PAGES)}
     owners = {each["kind"] for each in metadata.get("ownerReferences", [])}
-    statuses = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
     # Anyone may write config.hash, but kubelet never runs a pod that is marked as a mirror.
     static_hash = annotations.get("kubernetes.io/config.mirror", "") if "Node" in owners else ""
     return Pod(
         namespace=sys.intern(metadata["namespace"]),
         name=metadata["name"],
         qos=sys.intern(qos),
-        cpu_millis=_request(spec, "cpu"),
-        memory_bytes=_request(spec, "memory"),
-        whole_cpus=tuple(m // 1000 for m in millis if qos == "Guaranteed" and m and m % 1000 == 0),
+        cpu_millis=cpu,
+        memory_bytes=memory,
+        whole_cpus=tuple(each // 1000 for each in millis if each and each % 1000 == 0),
         uid=metadata.get("uid", ""),
         created=metadata.get("creationTimestamp", ""),
         static_hash=static_hash if re.fullmatch("[0-9a-f]{32}", static_hash) else "",
@@ -104,20 +114,123 @@ def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
         resources={name: _request(spec, name) for name in sorted(extended)},
         container_ids={
             each["name"]: each["containerID"].rpartition("/")[2]
-            for each in statuses
+            for each in _statuses(status)
             if each.get("containerID")
         },
         limits={
-            name: _request(spec, name, "limits")
-            for name in ("cpu", "memory", *sorted(extended))
+            name: _largest(counted if name in _RESIZABLE else [spec], name, "limits")
+            for name in (*_RESIZABLE, *sorted(extended))
             if _asked(spec, name, "limits") or _are_all_limited(spec, name)
         },
-        widest_cpu_limit=max((_asked(each, "cpu", "limits") for each in containers), default=0),
+        widest_cpu_limit=max(
+            (_asked(each, "cpu", "limits") for size in counted for each in _containers(size)),
+            default=0,
+        ),
         volumes=tuple(
             _volume(each, metadata["name"])
             for each in (spec.get("volumes", []) if _asks_for_io(annotations) else [])
         ),
+        awaited_millis=0 if counted is granted else cpu - _largest(granted, "cpu"),
+        awaited_bytes=0 if counted is granted else memory - _largest(granted, "memory"),
     )
+
+
+def _containers(spec: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*spec.get("initContainers", []), *spec["containers"]]
+
+
+def _statuses(status: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _has_pod_resources(spec: dict[str, Any]) -> bool:
+    return bool(_requests(spec) or _requests(spec, "limits"))
+
+
+def _with_resources(holder: dict[str, Any], **kinds: dict[str, Any]) -> dict[str, Any]:
+    """An empty map leaves the holder's own."""
+    given = {kind: amounts for kind, amounts in kinds.items() if amounts}
+    return {**holder, "resources": {**holder.get("resources", {}), **given}} if given else holder
+
+
+def _with_containers(
+    spec: dict[str, Any], change: Callable[[dict[str, Any]], dict[str, Any]]
+) -> dict[str, Any]:
+    keys = (key for key in ("initContainers", "containers") if key in spec)
+    return {**spec, **{key: [change(each) for each in spec[key]] for key in keys}}
+
+
+def _with_defaults(spec: dict[str, Any]) -> dict[str, Any]:
+    """A limit stands in for a request. At pod level, what the containers request comes first."""
+    spec = _with_containers(
+        spec,
+        lambda each: _with_resources(
+            each, requests={**_requests(each, "limits"), **_requests(each)}
+        ),
+    )
+    limits = _requests(spec, "limits")
+    summed = {
+        name: _quantity(name, _of_containers(spec, name))
+        for name in _RESIZABLE
+        if limits and any(name in _requests(each) for each in _containers(spec))
+    }
+    return _with_resources(spec, requests={**limits, **summed, **_requests(spec)})
+
+
+def _qos_class(spec: dict[str, Any]) -> str:
+    holders = [spec] if _has_pod_resources(spec) else _containers(spec)
+    pairs = [
+        (_asked(each, name), _asked(each, name, "limits"))
+        for each in holders
+        for name in _RESIZABLE
+    ]
+    if not any(request or limit for request, limit in pairs):
+        return "BestEffort"
+    return "Guaranteed" if all(0 < request == limit for request, limit in pairs) else "Burstable"
+
+
+def _is_infeasible(status: dict[str, Any]) -> bool:
+    """Before Kubernetes 1.33 a field said so, and no condition."""
+    return status.get("resize") == "Infeasible" or any(
+        (each.get("type"), each.get("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.get("conditions", [])
+    )
+
+
+def _as_reported(spec: dict[str, Any], status: dict[str, Any]) -> list[dict[str, Any]]:
+    """The spec at the size that kubelet has allocated, and at the size that it runs with."""
+    reports = {each["name"]: each for each in _statuses(status)}
+
+    def sized(is_running: bool) -> dict[str, Any]:
+        def requests(report: dict[str, Any]) -> dict[str, Any]:
+            running, allocated = _requests(report), report.get("allocatedResources", {})
+            return (running or allocated) if is_running else (allocated or running)
+
+        def container(each: dict[str, Any]) -> dict[str, Any]:
+            report = reports.get(each.get("name"), {})
+            limits = _requests(report, "limits")
+            return _with_resources(each, requests=requests(report), limits=limits)
+
+        def of_pod(kind: str, reported: dict[str, Any]) -> dict[str, Any]:
+            """The pod's own status has the overhead in it."""
+            net = {
+                name: max(0, _amount(reported, name) - _amount(spec.get("overhead", {}), name))
+                for name in _RESIZABLE
+                if name in reported and name in _requests(spec, kind)
+            }
+            return {**_requests(spec, kind), **{k: _quantity(k, n) for k, n in net.items()}}
+
+        return _with_resources(
+            _with_containers(spec, container),
+            requests=of_pod("requests", requests(status)),
+            limits=of_pod("limits", _requests(status, "limits")),
+        )
+
+    return [sized(is_running=False), sized(is_running=True)]
+
+
+def _quantity(resource: str, amount: int) -> str:
+    return f"{amount}m" if resource == "cpu" else str(amount)
 
 
 def _asks_for_io(annotations: dict[str, str]) -> bool:
@@ -141,8 +254,7 @@ def _compact(pairs: dict[str, str]) -> dict[str, str]:
 
 def _are_all_limited(spec: dict[str, Any], resource: str) -> bool:
     """One container without a limit leaves its pod without one."""
-    containers = spec.get("initContainers", []) + spec["containers"]
-    return all(_asked(each, resource, "limits") for each in containers)
+    return all(_asked(each, resource, "limits") for each in _containers(spec))
 
 
 def _requests(holder: dict[str, Any], kind: str = "requests") -> dict[str, Any]:
@@ -162,13 +274,22 @@ def _asked(holder: dict[str, Any], resource: str, kind: str = "requests") -> int
     return _amount(_requests(holder, kind), resource)
 
 
+def _largest(sizes: list[dict[str, Any]], resource: str, kind: str = "requests") -> int:
+    return max(_request(spec, resource, kind) for spec in sizes)
+
+
 def _request(spec: dict[str, Any], resource: str, kind: str = "requests") -> int:
-    """What admission counts: the busiest moment of the pod's life, plus its overhead."""
+    """What admission counts."""
+    overhead = _amount(spec.get("overhead", {}), resource)
+    return (_asked(spec, resource, kind) or _of_containers(spec, resource, kind)) + overhead
+
+
+def _of_containers(spec: dict[str, Any], resource: str, kind: str = "requests") -> int:
+    """At the busiest moment of the pod's life."""
     sidecars = peak = 0
     for container in spec.get("initContainers", []):
         peak = max(peak, sidecars + _asked(container, resource, kind))
         if container.get("restartPolicy") == "Always":
             sidecars += _asked(container, resource, kind)
     running = sidecars + sum(_asked(container, resource, kind) for container in spec["containers"])
-    overhead = _amount(spec.get("overhead", {}), resource)
-    return (_asked(spec, resource, kind) or max(peak, running)) + overhead
+    return max(peak, running)

@@ -12,6 +12,7 @@ from tuning.model.setting import Change, Check
 from tuning.model.wire import Result
 
 DONE, FAILED, BAD_INPUT, WORK_REMAINS, INTERRUPTED = 0, 1, 2, 3, 130
+CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def exit_code(codes: Iterable[int]) -> int:

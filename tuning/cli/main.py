@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +9,7 @@ from itertools import pairwise
 import click
 
 import tuning
+from tuning.cli import streams
 from tuning.model.errors import HostError, InputError
 
 # The commands of each module in `commands`.
@@ -54,10 +54,27 @@ def nodetune() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Every failure becomes a message and an exit code, and a document where one was asked for."""
+    code = 0
     try:
-        return int(nodetune.main(list(arguments), "nodetune", standalone_mode=False) or 0)
-    except _REPORTED as error:
-        return _report(error, arguments)
+        try:
+            code = int(nodetune.main(list(arguments), "nodetune", standalone_mode=False) or 0)
+        except _REPORTED as error:
+            code = _report(error, arguments)
+        streams.finish()
+    except streams.OutputError as error:
+        return _report_lost_output(error, code)
+    return code
+
+
+def _report_lost_output(error: streams.OutputError, code: int) -> int:
+    """A failure that the command got as far as knowing keeps its own code."""
+    from tuning.cli.documents import BAD_INPUT, CLOSED_PIPE, FAILED, INTERRUPTED
+
+    if not error.is_closed_pipe:  # its reader has seen enough, as with `| head`
+        print(error, file=sys.stderr)
+    if code in (FAILED, BAD_INPUT, INTERRUPTED):
+        return code
+    return CLOSED_PIPE if error.is_closed_pipe else FAILED if error.is_after_change else BAD_INPUT
 
 
 def _report(error: BaseException, arguments: Sequence[str]) -> int:
@@ -75,11 +92,10 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
     elif isinstance(error, (click.Abort, KeyboardInterrupt)):
         comfort = " A node that was changing finishes, or goes back, by itself."
         message, code = f"Interrupted.{'' if about_nodes else comfort}", INTERRUPTED
-    elif isinstance(error, BrokenPipeError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
     elif isinstance(error, OSError):
-        message = f"{error.filename}: {error.strerror}\n  Check the path and its permissions."
+        where = error.filename or "a file could not be read or written"
+        fix = "Check the path, its permissions and the free space."
+        message = f"{where}: {error.strerror or error}\n  {fix}"
     wants_json = "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
     output = Output("json" if wants_json else "text")
     output.tell([message])
@@ -88,7 +104,5 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # an ASCII terminal has no arrows
+    streams.guard()
     sys.exit(run(sys.argv[1:]))

@@ -32,6 +32,7 @@ class Output:
     def tell(self, lines: Iterable[Text | str]) -> None:
         """Under GitHub Actions, a problem in a file is also an annotation."""
         told = list(lines)
+        sys.stdout.flush()  # keeps the order, and nothing is told of results that were lost
         _print(self._err, told)
         if is_on_github():
             _print(self._err, [each for line in told for each in problem_commands(str(line))])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from tuning.cli import documents
+from tuning.cli import documents, streams
 from tuning.cli.documents import INTERRUPTED, change_code, exit_code
 from tuning.cli.output import Output
 from tuning.cli.rollout_options import Choices
@@ -108,6 +108,7 @@ class Rolling:
             self._output.tell(rollout_display.blocker_lines(rollout.blockers))
             return None, rollout.stop.reason
         if rollout.updates:
+            streams.begin_changes()
             self._tell(f"Resuming run {run.id}" if run.hosts else f"Run {run.id}")
             self._go(rollout, run, "Changing", is_whole=not any(job.state.error for job in jobs))
         stopped, changed = rollout.stop.reason, run.changed

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from tuning.cli import documents
+from tuning.cli import documents, streams
 from tuning.cli.connecting import connected, only_named
 from tuning.cli.documents import change_code, exit_code
 from tuning.cli.options import Command, flag, format_option, path_option
@@ -98,6 +98,7 @@ def _switch(goal: Goal, target: Target, timeout: float, output: Output) -> int:
                 session.carry_out(job)
             (output.tell if job.state.error else output.show)(display.outcome_lines(job))
 
+        streams.begin_changes()
         session.for_each(jobs, switch)
     output.document(hosts=[documents.apply_entry(job) for job in jobs])
     return exit_code(map(change_code, jobs))

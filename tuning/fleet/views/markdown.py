@@ -10,7 +10,7 @@ from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
 from tuning.fleet.views import alike, cpu_map
 from tuning.fleet.views.columns import printable
 from tuning.fleet.views.plan import rules
-from tuning.fleet.views.wording import IMPACTS, restarts_kubelet
+from tuning.fleet.views.wording import IMPACTS
 from tuning.model.allocation import Allocation
 from tuning.model.quantity import counted
 from tuning.model.setting import Change, Impact, Kind
@@ -75,7 +75,7 @@ def _size(text: str) -> int:
 
 
 def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
-    restarts = sum(any(map(restarts_kubelet, job.found.changes)) for job in changed)
+    restarts = sum(any(each.restarts_kubelet for each in job.found.changes) for job in changed)
     drains = sum(job.needs(Impact.DRAIN) for job in changed)
     reboots = sum(job.needs(Impact.REBOOT) for job in changed)
     errors = sum(job.state.error is not None for job in jobs)

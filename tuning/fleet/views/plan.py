@@ -85,7 +85,7 @@ def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
 
 
 def _impacts(job: Job) -> set[Impact]:
-    restarts = any(map(wording.restarts_kubelet, job.found.changes))
+    restarts = any(each.restarts_kubelet for each in job.found.changes)
     impacts = {each.impact for each in job.found.changes}
     return impacts | {Impact.KUBELET_RESTART} if restarts else impacts
 

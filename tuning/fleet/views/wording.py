@@ -56,13 +56,6 @@ class Row(NamedTuple):
     costs: tuple[str, ...]  # each drain and reboot, with its reason
 
 
-def restarts_kubelet(change: Change) -> bool:
-    """A drain is the worse impact, but kubelet restarts all the same."""
-    is_kubelets = change.target.kind in (Kind.KUBELET, Kind.STATE)
-    drains_for_kubelet = is_kubelets and change.impact is Impact.DRAIN
-    return change.impact is Impact.KUBELET_RESTART or drains_for_kubelet
-
-
 def full_row(change: Change) -> Row:
     is_file = change.target.kind in WHOLE_FILES
     move = "" if is_file else f"{change.before or 'unset'} → {change.after or 'unset'}"
@@ -82,7 +75,7 @@ def brief_rows(job: Job) -> list[Row]:
     peers, staying = Counter(words.values()), {words[each] for each in targets - changed}
 
     def subject(change: Change) -> str:
-        return RESTARTS if restarts_kubelet(change) else words[change.target][0]
+        return RESTARTS if change.restarts_kubelet else words[change.target][0]
 
     def clause(change: Change) -> str:
         whose, what = words[change.target]

@@ -1,6 +1,7 @@
 """The fake node, with the kernel's knobs, irqbalance and a boot loader."""
 
 import errno
+import os
 import re
 import shlex
 import subprocess
@@ -57,6 +58,7 @@ class KernelNode(FakeNode):
     def __init__(self, root):
         super().__init__(root)
         self.can_stop_the_tick = True
+        self.refusals = {}  # by path and value, or by path: an errno, or 0 to ignore the write
         self.put(f"{CPU}/cpuidle/current_driver", "intel_idle")
         self.put(f"{CPU}/cpu0/cpufreq/scaling_available_governors", "performance powersave")
         self.put("/usr/lib/systemd/system/irqbalance.service", "")
@@ -114,6 +116,11 @@ class KernelNode(FakeNode):
     def _kernel_write(self, path, value):
         if path == MANAGED or (path.endswith("dirty_bytes") and value == "0"):
             raise OSError(errno.EINVAL, "Invalid argument", path)
+        refusal = self.refusals.get((path, value), self.refusals.get(path))
+        if refusal:
+            raise OSError(refusal, os.strerror(refusal), path)
+        if refusal == 0:
+            return
         if path == THP:
             value = "always madvise never".replace(value, f"[{value}]")
         elif path.endswith("nr_hugepages"):

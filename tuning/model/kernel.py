@@ -10,6 +10,7 @@ from tuning.model.quantity import exact_bytes
 
 ALL, QUIET = "all", "quiet"  # names of CPU sets, beside those of the allocation
 GRUB, GRUBBY = "GRUB", "grubby"
+IGNORED = "the write had no effect"  # an IRQ's refusal, where the kernel gave no error
 TUNING_KEYS = (
     "amd_pstate default_hugepagesz hugepages hugepagesz idle intel_idle.max_cstate intel_iommu "
     "intel_pstate iommu irqaffinity isolcpus mce nmi_watchdog nohz nohz_full nosoftlockup "
@@ -78,6 +79,14 @@ class KernelFacts:
     offloads_rcu: bool = False
     governors: tuple[str, ...] = ()
     irqbalance_bans: Optional[IdSet] = None  # by its own file. None: it is not installed.
+    takes_pages_by_node: bool = True  # it understands hugepages=NODE:COUNT
+
+
+@dataclass(frozen=True)
+class UnmovedIrq:
+    name: str  # its number, and its device's name
+    cpus: IdSet  # where it runs
+    refusal: str = ""  # such as ENOSPC. Empty while the move waits for its next interrupt
 
 
 def key_of(argument: str) -> str:

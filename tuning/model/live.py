@@ -5,6 +5,7 @@ from typing import Optional
 
 from tuning.model.blkio import IoFacts
 from tuning.model.idset import EMPTY, IdSet
+from tuning.model.kernel import UnmovedIrq
 from tuning.model.kube.placement import Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
 from tuning.model.setting import Impact
@@ -63,6 +64,7 @@ class Live:
     fixed_irqs: dict[str, IdSet] = field(default_factory=dict)  # those that only the kernel moves
     control_plane: Optional[Impact] = None  # the least that stops an API server or etcd here
     idle_classes: tuple[str, ...] = ()  # QoS classes' cgroups that have cpu.idle set
+    unmoved_irqs: tuple[UnmovedIrq, ...] = ()
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

@@ -446,6 +446,32 @@ def test_pages_at_boot_are_arguments_and_are_counted_after_it(either):
     assert either.faults() == {"huge pages of 1Gi on NUMA node 1": "drift"}
 
 
+BACKPORT = "0 t hugepages_setup\n0 W hugetlb_node_alloc_supported\n0 T hugetlb_add_hstate"
+
+
+@pytest.mark.parametrize(
+    ("release", "symbols", "nodes", "word"),
+    [
+        ("5.16.0", "", "1", "hugepages=1:2"),
+        ("6.1.0-18-amd64", "", "0-1", "hugepages=0:2,1:2"),
+        ("5.14.0-427.el9.x86_64", BACKPORT, "1", "hugepages=1:2"),
+        ("5.10.0-28-amd64", "0 t hugepages_setup", "0-1", "hugepages=4"),
+        ("5.10.0-28-amd64", "0 t hugepages_setup", "1", None),
+        ("5.4.0", "", "0", None),
+    ],
+)
+def test_only_a_kernel_that_has_counts_by_node_gets_them(node, release, symbols, nodes, word):
+    node.put("/proc/sys/kernel/osrelease", release)
+    node.put("/proc/kallsyms", symbols)
+    intent = tuned(huge_pages=(HugePages(GIB, 2, parse_list(nodes), at_boot=True),))
+    if word:
+        assert node.apply(intent).error is None
+        assert node.next_arguments().endswith(f" hugepagesz=1G {word}")
+    else:
+        (conflict,) = planned(node, intent)[0].conflicts
+        assert "needs Linux 5.16" in conflict.cause
+
+
 @pytest.mark.parametrize(
     ("kernel", "field", "cause"),
     [

@@ -1,5 +1,6 @@
 """The kernel's command line: our words, whose they would override, and when a reboot is due."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from tuning.features.kernel import knobs
@@ -36,6 +37,22 @@ def arguments(boot: BootIntent, quiet: IdSet, online: IdSet, pools: Sequence[Poo
     return [*filter(None, words), *boot.arguments]
 
 
+def for_this_kernel(words: Sequence[str], snapshot: Snapshot) -> list[str]:
+    """Any kernel spreads a plain count evenly, so that does for equal counts on all nodes."""
+
+    def plain(word: str) -> str:
+        counts = _by_node(word)
+        is_even = counts.keys() == snapshot.topology.memory_nodes and len({*counts.values()}) == 1
+        return f"hugepages={sum(counts.values())}" if is_even else word
+
+    return list(words if _facts(snapshot).takes_pages_by_node else map(plain, words))
+
+
+def _by_node(word: str) -> dict[int, int]:
+    pairs = re.findall(r"(\d+):(\d+)", word) if key_of(word) == "hugepages" else []
+    return {int(node): int(count) for node, count in pairs}
+
+
 def _size(size_bytes: int) -> str:
     return exact_bytes(size_bytes).removesuffix("i")
 
@@ -60,6 +77,12 @@ def boot_conflicts(words: Sequence[str], snapshot: Snapshot) -> Iterator[Problem
             f"{_FIELD}.defaultHugePageSize",
             f"somebody else boots the kernel with {unsized}, which would then count such pages",
             "Put `hugepagesz=` before that in the boot loader's configuration, or take it out.",
+        )
+    elif not facts.takes_pages_by_node and (word := next(filter(_by_node, words), "")):
+        yield Problem(
+            "kernel.hugePages",
+            f"this kernel would misread {word}: a count for each NUMA node needs Linux 5.16",
+            "Drop `atBoot`, ask for the same count on every NUMA node, or boot a newer kernel.",
         )
     elif not facts.loader and (missing := [each for each in words if each not in facts.running]):
         yield Problem(

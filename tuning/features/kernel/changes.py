@@ -16,10 +16,16 @@ def changes(diff: Diff) -> None:
 
 
 def warnings(diff: Diff) -> Iterator[str]:
-    desired, fixed = diff.desired, diff.live.fixed_irqs if diff.live else {}
-    staying = ", ".join(name for name, cpus in fixed.items() if cpus & desired.quiet_cpus)
-    if staying and desired.intent and desired.intent.kernel.irqs:
+    desired, live, quiet = diff.desired, diff.live, diff.desired.quiet_cpus
+    if not (live and desired.intent and desired.intent.kernel.irqs):
+        return
+    if staying := ", ".join(name for name, cpus in live.fixed_irqs.items() if cpus & quiet):
         yield f"Only the kernel can move these IRQs, and they stay on quiet CPUs: {staying}."
+    unmoved = [each for each in live.unmoved_irqs if each.cpus & quiet]
+    if stuck := ", ".join(f"{each.name} ({each.refusal})" for each in unmoved if each.refusal):
+        yield f"The kernel would not move these IRQs off the quiet CPUs: {stuck}."
+    if late := ", ".join(each.name for each in unmoved if not each.refusal):
+        yield f"These IRQs leave the quiet CPUs only after their next interrupt: {late}."
 
 
 def remember(ledger: Ledger, snapshot: Snapshot) -> Ledger:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tuning.features.kernel import knobs
 from tuning.features.kernel.huge_pages import found_counts, plan_pools
 from tuning.model import layout
 from tuning.model.idset import format_list
 from tuning.model.intent import ISOLATED
-from tuning.model.kernel import KernelFacts
+from tuning.model.kernel import IGNORED, KernelFacts, UnmovedIrq
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
 from tuning.model.setting import MISSING, Change, Check, Setting, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
+
+_FREE_VECTORS = (
+    "The other CPUs may have no interrupt vector left: make fewer CPUs quiet, or give devices "
+    "fewer queues (`ethtool -L`)."
+)
+_AVOID_THE_IRQ = "Boot with `kernel.boot.irqAffinity`, or take its CPU out of the quiet ones."
 
 
 def checks(
@@ -54,10 +60,24 @@ def kernel_checks(
     if not (desired.intent and desired.allocation and snapshot.kernel):
         return
     kernel, facts, quiet = desired.intent.kernel, snapshot.kernel, desired.quiet_cpus
+    yield from stuck_irq_checks(desired, live.unmoved_irqs)
     if kernel.boot.nohz_full and facts.nohz_full is None:
         yield _effect("nohz_full", format_list(quiet), MISSING, "NO_HZ_FULL")
     if layout.COMMAND_LINE not in changing:
         yield from _boot_effects(desired, snapshot, facts)
+
+
+def stuck_irq_checks(desired: Desired, irqs: Iterable[UnmovedIrq]) -> Iterator[Check]:
+    wanted = next((each.value for each in desired.settings if each.target == knobs.IRQS), None)
+    for irq in irqs if wanted else ():
+        if irq.refusal and irq.cpus & desired.quiet_cpus:
+            remedy = _FREE_VECTORS if irq.refusal in ("ENOSPC", IGNORED) else _AVOID_THE_IRQ
+            advice = (
+                f"The kernel would not move it: {irq.refusal}. {remedy} The agent tries again "
+                "every five minutes."
+            )
+            name, found = f"IRQ {irq.name}", format_list(irq.cpus)
+            yield Check(name, Status.NOT_ENFORCED, wanted, found, advice, decisive=False)
 
 
 def _effect(name: str, wanted: str, found: str, option: str) -> Check:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -29,7 +30,8 @@ def read(probe: Probe) -> None:
     probe.snapshot = replace(probe.snapshot, kernel=facts)
     probe.targets += [layout.BOOT_LOADER, *knob_targets(machine, intents)]
     if any(each.irqs for each in intents):
-        probe.live = replace(probe.live, fixed_irqs=irqs.read_fixed(machine))
+        unmoved = (*irqs.read_stuck(machine), *irqs.read_deferred(machine))
+        probe.live = replace(probe.live, fixed_irqs=irqs.read_fixed(machine), unmoved_irqs=unmoved)
 
 
 def knob_targets(machine: Machine, intents: Sequence[KernelIntent]) -> Iterator[Target]:
@@ -62,7 +64,16 @@ def read_kernel(machine: Machine, ledger: Ledger, intents: Sequence[KernelIntent
         offloads_rcu=any(key_of(word) == "rcu_nocbs" for word in running) and _has_rcuo(machine),
         governors=tuple(sorted(governors.split())),
         irqbalance_bans=_irqbalance_bans(machine),
+        takes_pages_by_node=_takes_pages_by_node(machine),
     )
+
+
+def _takes_pages_by_node(machine: Machine) -> bool:
+    """Linux 5.16 brought that, with a function by which a backport shows."""
+    release = re.match(r"(\d+)\.(\d+)", machine.line("/proc/sys/kernel/osrelease"))
+    if not release or (int(release[1]), int(release[2])) >= (5, 16):
+        return True
+    return b" hugetlb_node_alloc_supported\n" in (machine.read_bytes("/proc/kallsyms") or b"")
 
 
 def _has_rcuo(machine: Machine) -> bool:

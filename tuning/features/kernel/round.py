@@ -1,10 +1,12 @@
-"""Noticing what the agent's sandbox cannot repair: the boot loader, and some sysctls."""
+"""Noticing what a round cannot repair: the boot loader, some sysctls, and IRQs that are stuck."""
 
 import math
 from collections.abc import Sequence
 
 from tuning.features.contract import Step
+from tuning.features.kernel import irqs
 from tuning.features.kernel.boot_loaders import BootDriver
+from tuning.features.kernel.checks import stuck_irq_checks
 from tuning.host import systemd
 from tuning.model import layout
 from tuning.model.setting import Kind, Target
@@ -28,7 +30,14 @@ class KernelStep(Step):
             ]
             if self._faults or any(each.kind is Kind.KERNEL for each in stuck):
                 systemd.run_outside(machine, "repair")
-        return list(self._faults)
+        return [*self._faults, *self._stuck_irqs()]
+
+    def _stuck_irqs(self) -> list[str]:
+        machine, desired = self.round.machine, self.round.desired
+        checks = list(stuck_irq_checks(desired, irqs.read_stuck(machine)))
+        if checks and checks[0].wanted and irqs.is_retry_due(machine):
+            irqs.write_reach(machine, checks[0].wanted)
+        return [f"{each.target} cannot leave the quiet CPUs" for each in checks]
 
 
 step = KernelStep

@@ -35,6 +35,7 @@ def plan(draft: Draft) -> None:
         if knob.key in draft.options
     ]
     words = boot_arguments.arguments(kernel.boot, quiet, snapshot.topology.online, pools)
+    words = boot_arguments.for_this_kernel(words, snapshot)
     draft.snapshot = _with_huge_pages(snapshot, pools)
     draft.add(*settings, *boot_arguments.boot_settings(words, snapshot))
     draft.warnings += knob_warnings(kernel, own, settings, snapshot)

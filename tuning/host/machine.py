@@ -7,12 +7,16 @@ import hashlib
 import os
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from tuning.model.errors import HostError
+
+_ACCESS_RULES = ("security.selinux", "system.posix_acl_access")
+_OF_THE_CONTENT = ("security.capability", "security.evm", "security.ima")
 
 
 class Machine:
@@ -140,7 +144,10 @@ class Machine:
         return None
 
     def write(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
-        """Replace a file so that a power cut leaves it wholly old or wholly new."""
+        """Replace a file so that a power cut leaves it wholly old or wholly new.
+
+        It keeps its extended attributes, which hold its SELinux label and its ACL.
+        """
         target = self.path(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = self._draft(path)
@@ -149,8 +156,9 @@ class Machine:
             draft.unlink(missing_ok=True)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.write(data)
-                os.fchmod(file.fileno(), mode)
                 file.flush()
+                _copy_attributes(target, draft)
+                os.fchmod(file.fileno(), mode)
                 os.fsync(file.fileno())
             draft.replace(target)
         except OSError as error:
@@ -223,6 +231,28 @@ class Machine:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+
+def _attributes(path: Path) -> dict[str, bytes]:
+    names = (name for name in os.listxattr(path) if name not in _OF_THE_CONTENT)
+    return {name: os.getxattr(path, name) for name in names}
+
+
+def _copy_attributes(old: Path, new: Path) -> None:
+    if sys.platform != "linux" or old.is_symlink():
+        return
+    try:
+        wanted, inherited = _attributes(old), _attributes(new)
+    except OSError:  # there is no old file, or its filesystem has no attributes
+        return
+    if "system.posix_acl_access" in inherited.keys() - wanted:
+        os.removexattr(new, "system.posix_acl_access")
+    for name, value in wanted.items() - inherited.items():
+        try:
+            os.setxattr(new, name, value)
+        except PermissionError:  # the agent's sandbox may not set other programs' marks
+            if name in _ACCESS_RULES:
+                raise
 
 
 def nameless_file(data: bytes) -> IO[bytes]:

@@ -135,6 +135,28 @@ def test_a_tree_that_would_not_tune_itself_is_refused(image, run, spoil, said):
     assert (code, said in text, image.state()) == (2, True, before)
 
 
+@pytest.mark.parametrize(
+    ("default", "others", "chosen"),
+    [
+        ("python3.11", ["python3.9"], "python3"),
+        ("python3.8", ["python3.12", "python3.9"], "python3.9"),
+        ("/etc/alternatives/python3", ["python3.11-config", "python3.12"], "python3.12"),
+        ("/etc/alternatives/python3", ["python3.8"], None),
+    ],
+)
+def test_an_images_units_get_a_python_that_is_recent(bare, run, default, others, chosen):
+    for name in others:
+        bare.put(f"/usr/bin/{name}", "")
+    bare.make_folder("/etc/alternatives")
+    bare.path("/etc/alternatives/python3").symlink_to("/usr/libexec/platform-python3.6")
+    bare.path("/usr/bin/python3").symlink_to(default)
+    code, said = run(MINIMAL, "--image", bare.root)
+    if chosen:
+        assert f"=/usr/bin/{chosen} -I" in bare.read(f"{layout.UNIT_DIR}/{layout.AGENT_UNIT}")
+    else:
+        assert (code, "/usr/bin/python3 is too old" in said) == (2, True)
+
+
 def test_an_empty_root_is_not_taken_for_this_machine(run, capsys):
     with pytest.raises(SystemExit, match="2"):
         run(MINIMAL, "--dry-run", "--image", "")

@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import nodes
 from tests.support.login_hosts import PASSWORD, SUDO
-from tuning.fleet.packaging import program
+from tuning.fleet.packaging import bundle_start, program
 from tuning.fleet.transport import launcher, remote
 from tuning.host.machine import Machine
 from tuning.host.sysfs import read_topology
@@ -89,6 +89,52 @@ def test_a_node_that_cannot_answer_says_why(ask, how, said):
         remote.answered(ask(**how))
 
 
+OLD = 'case "$*" in *hexversion*) exit 1;; esac; echo the old one'
+GOOD = f'exec "{sys.executable}" "$@"'
+
+
+@pytest.mark.parametrize(
+    "pythons",
+    [
+        {"python3": OLD, "python3.8": OLD, "python3.9": GOOD, "python3.10": OLD},
+        {"python3": None, "python3.11-config": OLD, "python3.12": GOOD},
+        {"python3": GOOD, "python3.9": OLD},
+    ],
+)
+def test_a_versioned_python_stands_in_for_an_old_default(ask, pythons):
+    assert ask(**pythons).topology.cores == read_topology(Machine()).cores
+
+
+@pytest.mark.parametrize(
+    ("default", "others", "chosen"),
+    [
+        (0, ["python3.9"], "python3"),
+        (1, ["python3.8", "python3.12", "python3.11", "python3.10-config"], "python3.11"),
+        (1, ["python3.10", "python3.9"], "python3.9"),
+        (1, [], os.path.realpath(sys.executable)),
+    ],
+)
+def test_a_bundle_chooses_alike(tmp_path, monkeypatch, default, others, chosen):
+    for name, code in {"python3": default, **dict.fromkeys(others, 0)}.items():
+        Machine(tmp_path).write(name, f"#!/bin/sh\nexit {code}\n", 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(bundle_start, "SYSTEM_PATH", str(tmp_path))
+    assert bundle_start.find_python() == str(tmp_path / chosen)
+
+
+@pytest.mark.parametrize("has_unit", [True, False])
+def test_the_console_command_leaves_an_old_python_for_that_of_the_units(tmp_path, has_unit):
+    Machine(tmp_path).write("python3.9", '#!/bin/sh\necho "$@"\n', 0o755)
+    if has_unit:
+        (tmp_path / layout.BOOT_UNIT).write_text(f"[Service]\nExecStart={tmp_path}/python3.9 -I x")
+    source = zipfile.ZipFile(io.BytesIO(program.node_program())).read("__main__.py").decode()
+    ast.parse(source, feature_version=(3, 6))
+    source = "import sys; sys.hexversion = 0\n" + source.replace(layout.UNIT_DIR, str(tmp_path))
+    command = [sys.executable, "-I", "-S", "-c", source, "off"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "-I -c off\n" if has_unit else "is too old" in done.stderr
+
+
 def test_the_program_travels_only_where_it_differs(ask, tmp_path):
     assert ask(with_program=False).needs_program
     (tmp_path / "installed").write_bytes(program.node_program() + b"changed")
@@ -141,5 +187,6 @@ def test_the_program_plans_alike_on_a_bare_python(tmp_path):
     assert json.loads(planned) == codec.encode(nodes.plan(nodes.PARTITIONED).desired)
 
 
-def test_the_launcher_parses_on_a_python_too_old_to_run_the_rest():
-    ast.parse(Path(launcher.__file__).read_text(), feature_version=(3, 6))
+@pytest.mark.parametrize("module", [launcher, bundle_start])
+def test_the_launcher_parses_on_a_python_too_old_to_run_the_rest(module):
+    ast.parse(Path(module.__file__).read_text(), feature_version=(3, 6))

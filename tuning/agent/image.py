@@ -1,8 +1,10 @@
 """Installing into an image. The machine that builds it is not the one that will run it, so this
 reads no hardware and plans nothing: the boot unit does both."""
 
+import fnmatch
 import os
 import posixpath
+import re
 
 from tuning.features.units.settings import agent_settings
 from tuning.host import store
@@ -17,7 +19,9 @@ from tuning.model.setting import Setting
 from tuning.model.snapshot import SNAPSHOT_VERSION, Kubelet, Snapshot, System
 from tuning.model.topology import Topology
 
-_PYTHONS = ("/usr/bin/python3", "/bin/python3", "/usr/local/bin/python3")
+_PYTHON_HOMES = ("/usr/bin", "/bin", "/usr/local/bin")
+_PYTHON_NAMES = (("python3",), ("python3.9", "python3.[1-9][0-9]"))
+_MOST_LINKS = 8
 _UNIT_HOMES = (
     f"{UNIT_DIR}/multi-user.target.wants",  # first, since RKE2 installs two units and enables one
     UNIT_DIR,
@@ -55,11 +59,27 @@ def _has(image: Machine, path: str) -> bool:
 
 
 def _python(image: Machine) -> str:
-    for path in _PYTHONS:
-        if _has(image, path):
+    found = [
+        f"{home}/{name}"
+        for patterns in _PYTHON_NAMES
+        for home in _PYTHON_HOMES
+        for pattern in patterns
+        for name in fnmatch.filter(image.names(home), pattern)
+    ]
+    for path in found:
+        if not _is_too_old(image, path):
             return path
-    fix = "Install Python 3.9 or later first."
-    raise refusal(str(image.root), "python3 is not installed here", fix)
+    cause = f"{found[0]} is too old" if found else "python3 is not installed here"
+    raise refusal(str(image.root), cause, "Install Python 3.9 or later first.")
+
+
+def _is_too_old(image: Machine, path: str) -> bool:
+    """An image's programs may not run here, so the name that its links lead to has to tell."""
+    for _ in range(_MOST_LINKS):
+        if re.search(r"python3\.[0-8]m?$", path):
+            return True
+        path = posixpath.join(posixpath.dirname(path), image.link(path) or path)
+    return False
 
 
 def _kubelet_unit(image: Machine) -> str:

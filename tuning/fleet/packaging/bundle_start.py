@@ -4,6 +4,7 @@ It keeps to old syntax, so that an old Python gets as far as saying that it is t
 """
 
 import base64
+import glob
 import hashlib
 import os
 import shutil
@@ -15,6 +16,8 @@ import zlib
 
 # The units will run this Python, long after a virtual environment is gone.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin"
+VERSIONED = ("python3.9", "python3.[1-9][0-9]")  # oldest first: a newer one then changes no unit
+IS_RECENT = "import sys; sys.exit(sys.hexversion < 0x03090000)"
 ENTRY = """
 import sys
 if sys.hexversion < 0x03090000:
@@ -23,6 +26,18 @@ sys.path.insert(0, sys.argv[1])
 from tuning.agent.bundled import main
 sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3:]))
 """
+
+
+def find_python() -> str:
+    """The first that is recent enough. Failing that, the default gets to say that it is not."""
+    default = shutil.which("python3")
+    patterns = [folder + "/" + name for folder in SYSTEM_PATH.split(":") for name in VERSIONED]
+    versioned = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
+    for python in filter(None, [default, *versioned, os.path.realpath(sys.executable)]):
+        command, quiet = [python, "-I", "-S", "-c", IS_RECENT], subprocess.DEVNULL
+        if shutil.which(python) and not subprocess.call(command, stdin=quiet, stderr=quiet):
+            return python
+    return default or sys.executable
 
 
 def start(digest: str, packed: str) -> int:
@@ -35,7 +50,7 @@ def start(digest: str, packed: str) -> int:
         return 2
     profile, _, program = content.partition(b"\n")
     os.environ["PATH"] = SYSTEM_PATH + ":" + os.environ.get("PATH", SYSTEM_PATH)
-    python = shutil.which("python3") or sys.executable
+    python = find_python()
     for number in (signal.SIGHUP, signal.SIGINT):  # a change outlives its terminal
         signal.signal(number, signal.SIG_IGN)
     try:

@@ -18,16 +18,26 @@ from pathlib import Path
 
 from tuning.fleet.packaging import bundle_start
 from tuning.host.drivers import program_digest
-from tuning.model import codec
+from tuning.model import codec, layout
 from tuning.model.wire import BundledProfile
 from tuning.profile.loader import Profile
 from tuning.version import __version__
 
 NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
 _LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "yaml": "pyyaml"}
-_MAIN = """\
+_MAIN = f"""\
 import sys
 import zipimport
+
+if sys.hexversion < 0x03090000:  # the console command, on a node whose default is too old
+    import os
+
+    unit = "{layout.UNIT_DIR}/{layout.BOOT_UNIT}"
+    for line in open(unit, "rb") if os.path.exists(unit) else ():
+        python = os.fsdecode(line.partition(b"ExecStart=")[2].partition(b" -I ")[0])
+        if os.path.exists(python) and not os.path.samefile(python, sys.executable):
+            os.execv(python, [python, "-I", *sys.argv])
+    sys.exit(sys.executable + " is too old\\nRun this with Python 3.9 or later.")
 
 
 class Importer(zipimport.zipimporter):

@@ -13,6 +13,7 @@ from pyinfra.api import Host
 from pyinfra.context import ctx_host
 
 from tuning.fleet.inventory.passwords import Password, default_password
+from tuning.fleet.packaging.bundle_start import IS_RECENT, SYSTEM_PATH, VERSIONED
 from tuning.fleet.packaging.program import node_digest, node_program
 from tuning.fleet.transport import launcher
 from tuning.model import codec, layout
@@ -26,6 +27,21 @@ _AFTER_PASSWORD = "import sys; sys.stdin.readline(); exec(sys.stdin.read())"
 def _refuse(message: str) -> str:
     reply = REPLY_MARK + json.dumps({"error": message})
     return f"{{ printf '\\n%s\\n' {shlex.quote(reply)}; exit 0; }}"
+
+
+def _find_python() -> list[str]:
+    """As a bundle does. Where python3 is only another name for a recent one, none is started."""
+    folders = " ".join(f"${index + 1}" for index in range(len(SYSTEM_PATH.split(":"))))
+    patterns = " ".join(f"$folder/{name}" for name in VERSIONED)
+    is_recent = f'"$python" -I -S -c {shlex.quote(IS_RECENT)} </dev/null >/dev/null 2>&1'
+    return [
+        # The system's Python comes first: units will run it, long after this login's is gone.
+        f"PATH={SYSTEM_PATH}:$PATH",
+        "python=$(command -v python3)",
+        "IFS=:; set -- $PATH; unset IFS",
+        f'for folder in {folders}; do for each in {patterns}; do [ -x "$each" ] || continue',
+        f'[ "$each" -ef "$python" ] || {is_recent} || python=$each; break 2; done; done',
+    ]
 
 
 def shell_command(needs_root: bool, may_sudo: bool) -> str:
@@ -55,9 +71,8 @@ def shell_command(needs_root: bool, may_sudo: bool) -> str:
     elevate = with_sudo if may_sudo else not_root
     steps = [
         "unset secret; IFS= read -r secret; secret=${secret#?}",
-        # The system's Python comes first: units will run it, long after this login's is gone.
-        "PATH=/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin:$PATH",
-        f"python=$(command -v python3) || {no_python}",
+        *_find_python(),
+        f'[ -n "$python" ] || {no_python}',
         "run=",
         *([f'if [ "$(id -u)" != 0 ]; then {elevate}; fi'] if needs_root else []),
         '$run "$python" -I - 2>&1',

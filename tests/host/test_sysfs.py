@@ -74,3 +74,19 @@ def test_nonsense_is_a_message(tmp_path, files):
 def test_special_memory_is_not_ordinary(tmp_path, name, nodes):
     topology = read_topology(Machine(unpack_capture(name, tmp_path)))
     assert format_list(topology.memory_nodes) == nodes
+
+
+@pytest.mark.parametrize(
+    ("pmus", "capacities", "slow"),
+    [
+        ({"cpu_atom": "2,4-7", "cpu_lowpower": "3"}, [1024] * 4, "2-3"),
+        ({"cpu_atom": "0-7"}, [], ""),
+        ({}, [446, 446, 990, 1024], "0-1"),
+        ({}, [446] * 4, ""),
+    ],
+)
+def test_cores_are_slow_only_beside_faster_ones(tmp_path, pmus, capacities, slow):
+    for name, cpus in pmus.items():
+        Machine(tmp_path).write(f"/sys/devices/{name}/cpus", cpus)
+    files = {f"cpu/cpu{cpu}/cpu_capacity": f"{each}\n" for cpu, each in enumerate(capacities)}
+    assert format_list(read(tmp_path, {"cpu/online": "0-3", **files}).slow_cpus) == slow

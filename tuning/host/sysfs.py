@@ -9,11 +9,13 @@ from dataclasses import replace
 
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
-from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask
+from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask, union
 from tuning.model.topology import NumaNode, Topology, page_resource
 
 _CPU = "/sys/devices/system/cpu"
 _NODE = "/sys/devices/system/node"
+_SLOW_PMUS = ("cpu_atom", "cpu_lowpower")
+_FAST_SHARE = 0.8  # of the highest capacity. Cores of one kind differ by a few percent.
 
 
 def read_topology(machine: Machine) -> Topology:
@@ -41,7 +43,17 @@ def _read_topology(machine: Machine) -> Topology:
         reported_nodes=_nodes(machine, online),
         memory_bytes=_mem_total(machine.value("/proc/meminfo")),
         device_nodes=_device_nodes(machine),
+        slow_cpus=_slow_cpus(machine, online),
     )
+
+
+def _slow_cpus(machine: Machine, online: IdSet) -> IdSet:
+    """Intel's E cores have a PMU of their own, and Arm's little ones a low capacity."""
+    slow = union(parse_list(machine.value(f"/sys/devices/{pmu}/cpus")) for pmu in _SLOW_PMUS)
+    capacity = {cpu: int(machine.line(f"{_CPU}/cpu{cpu}/cpu_capacity") or 0) for cpu in online}
+    least = _FAST_SHARE * max(capacity.values())
+    slow = slow & online or frozenset(cpu for cpu in online if 0 < capacity[cpu] < least)
+    return EMPTY if slow == online else slow
 
 
 def _numbered(machine: Machine, directory: str, prefix: str) -> list[int]:

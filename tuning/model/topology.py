@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
-from tuning.model.idset import IdSet
+from tuning.model.idset import EMPTY, IdSet
 from tuning.model.quantity import exact_bytes
 
 HUGE_PAGES = "hugepages-"
@@ -40,6 +40,7 @@ class Topology:
     reported_nodes: tuple[NumaNode, ...]
     memory_bytes: Optional[int] = None
     device_nodes: dict[str, int] = field(default_factory=dict)  # NICs and disks; -1 is unknown
+    slow_cpus: IdSet = EMPTY  # efficiency cores, on a machine that has faster ones too
 
     @property
     def nodes(self) -> tuple[NumaNode, ...]:

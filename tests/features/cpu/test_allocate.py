@@ -81,6 +81,46 @@ def test_hybrid_cores_round_by_their_real_siblings():
     }
 
 
+P_AND_E = replace(hybrid([2, 2, 1, 1, 1, 1]), slow_cpus=parse_list("4-7"))
+LITTLE_FIRST = replace(hybrid([1] * 8), slow_cpus=parse_list("0-3"))
+SLOW_NODE = replace(regular(2, 2, 8, 1, devices={"eth0": 1}), slow_cpus=parse_list("4-7"))
+
+
+@pytest.mark.parametrize(
+    ("topology", "isolated", "sizes", "cpus", "slow"),
+    [
+        (P_AND_E, Isolated(Amount("2")), {}, "2-3", ""),
+        (P_AND_E, Isolated(Amount("3")), {}, "5-7", "5-7"),
+        (P_AND_E, Isolated(Amount("1")), {"shared": 5}, "7", "7"),
+        (P_AND_E, Isolated(cpuset=parse_list("2-4")), {}, "2-4", "4"),
+        (P_AND_E, Isolated(REST), {"shared": 2}, "4-7", "4-7"),
+        (LITTLE_FIRST, Isolated(Amount("25%")), {}, "6-7", ""),
+        (LITTLE_FIRST, Isolated(Amount("5")), {}, "3-7", "3"),
+        (SLOW_NODE, Isolated(Amount("2")), {}, "2-3", ""),
+        (SLOW_NODE, Isolated(Amount("2"), near="eth0"), {}, "6-7", "6-7"),
+        (SLOW_NODE, NODE_1, {}, "4-7", "4-7"),
+    ],
+)
+def test_isolated_gets_fast_cores_or_a_warning(topology, isolated, sizes, cpus, slow):
+    allocation = allocate(Intent(TWO, isolated, pools(**sizes)), topology)
+    assert format_list(allocation.cpus["isolated"]) == cpus
+    assert [f"CPUs {slow} are E cores" in e for e in allocation.warnings] == [True] * bool(slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "slow", "isolated"),
+    [
+        ("core-hybrid-4p8e", "8-15", "2-7"),
+        ("nvidia-gb10", "0-4,10-14", "9,15-19"),
+        ("kunpeng-920-2s", "", "122-127"),
+    ],
+)
+def test_slow_cores_of_real_machines(tmp_path, name, slow, isolated):
+    topology = read_topology(Machine(unpack_capture(name, tmp_path)))
+    assert format_list(topology.slow_cpus) == slow
+    assert sets(Intent(TWO, Isolated(Amount("6"))), topology)["isolated"] == isolated
+
+
 @pytest.mark.parametrize("whole_cores", [True, False])
 def test_a_list_that_splits_a_core_is_kept_with_a_warning(whole_cores):
     intent = Intent(Reserved(cpuset=parse_list("0-1")), whole_cores=whole_cores)

@@ -1,5 +1,6 @@
 """The allocator: an intent and a machine in, exact CPU sets out."""
 
+import contextlib
 from typing import Callable
 
 from tuning.features.cpu import isolation, picking
@@ -13,6 +14,9 @@ from tuning.model.topology import Topology
 
 def allocate(intent: Intent, topology: Topology) -> Allocation:
     """Raises InputError, with the arithmetic, where the intent does not fit."""
+    if intent.isolated and topology.slow_cpus:
+        with contextlib.suppress(InputError):  # slow cores and a warning are better than a refusal
+            return _Allocator(intent, topology, avoided=topology.slow_cpus).run()
     return _Allocator(intent, topology).run()
 
 
@@ -21,8 +25,9 @@ def _field(name: str, key: str) -> str:
 
 
 class _Allocator:
-    def __init__(self, intent: Intent, topology: Topology) -> None:
+    def __init__(self, intent: Intent, topology: Topology, avoided: IdSet = EMPTY) -> None:
         self.intent, self.topology = intent, topology
+        self.avoided = avoided  # by an isolated set that is given as an amount
         named = sorted(set(intent.pools) - {RECLAIMED, SHARED})
         listed = [name for name in [*named, RECLAIMED] if name in intent.pools]
         self.pools = {name: intent.pools[name] for name in listed}
@@ -52,6 +57,12 @@ class _Allocator:
             if lost := format_list(frozenset(movable)):
                 why = "CUDA does not start without its GPU's node: use `memory: shared`."
                 self.warnings.append(f"No set gets the device memory of NUMA nodes {lost}. {why}")
+        if slow := format_list(cpus[ISOLATED] & self.topology.slow_cpus):
+            fast = format_list(self.topology.online - self.topology.slow_cpus)
+            self.warnings.append(
+                f"The isolated CPUs {slow} are E cores (cpu_atom, or a low cpu_capacity), so "
+                f"dedicated pods run slower there. The fast CPUs are {fast}."
+            )
         return Allocation(cpus, mems, self.reasons, tuple(self.warnings))
 
     def _claim_lists(self) -> None:
@@ -129,7 +140,18 @@ class _Allocator:
         nodes = isolation.node_order(self.topology, isolated)
         units = [unit for node in nodes for unit in reversed(self._units(node.cpus))]
         base = len(self.topology.online)
-        self._take(ISOLATED, isolated.cpus, base, lambda n: picking.take_in_order(units, n))
+
+        def pick(count: int) -> IdSet:
+            reach = self.topology.online
+            if isolated.near:  # nearness comes before speed
+                nearest = picking.take_in_order(units, count)
+                reach = union(node.cpus for node in nodes if node.cpus & nearest)
+            among = reach - self.avoided
+            return picking.take_in_order((unit for unit in units if unit <= among), count)
+
+        self._take(ISOLATED, isolated.cpus, base, pick)
+        if self.avoided:
+            self.reasons[ISOLATED] += ", on fast cores"
         if isolated.near:
             self.reasons[ISOLATED] += f", near {isolated.near}"
 

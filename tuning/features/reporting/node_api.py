@@ -9,6 +9,7 @@ from tuning.features.reporting.node_patch import patches, withholding_patch
 from tuning.features.reporting.report import NodeReport
 from tuning.host.kube.api import KubeApi
 from tuning.model.kube.agent_status import Event
+from tuning.model.kube.eviction import eviction
 
 _WITHHOLDING_LOOKS = 3
 
@@ -35,15 +36,7 @@ class NodeApi(KubeApi):
             self.request("PATCH", f"{self._node_path}/status", patch)
 
     def evict(self, event: Event) -> None:
-        """A disruption budget may refuse. The UID keeps a successor of the same name safe."""
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": event.namespace, "name": event.name},
-            "deleteOptions": {"preconditions": {"uid": event.uid}},
-        }
-        pod = f"namespaces/{quote(event.namespace or '')}/pods/{quote(event.name)}"
-        self.request("POST", f"{pod}/eviction", body)
+        self.request("POST", *eviction(event.namespace or "", event.name, event.uid))
 
     def warn(self, event: Event) -> None:
         about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}

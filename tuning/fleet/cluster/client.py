@@ -22,6 +22,7 @@ from kubernetes.client import Configuration, rest
 from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
 from tuning.model.errors import refusal
+from tuning.model.kube.eviction import eviction
 from tuning.version import __version__
 
 PAGE_SIZE = 500
@@ -170,12 +171,5 @@ class ClusterApi(Client):
         return self.items(pod_from, "/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
 
     def evict(self, pod: NodePod, dry_run: bool) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            # A StatefulSet's next pod has the same name, and may be on another node.
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-        self.call(dict, "POST", path, eviction, dryRun="All" if dry_run else "")
+        path, body = eviction(pod.namespace, pod.name, pod.uid)
+        self.call(dict, "POST", path, body, dryRun="All" if dry_run else "")

@@ -19,7 +19,7 @@ from tuning.features.reporting.node_api import NodeApi
 from tuning.fleet.packaging.program import node_program
 from tuning.host.cgroups.tree import ROOT
 
-HOURS, MOST_WRITES = 3, 15
+HOURS, MOST_WRITES, MOST_HEARTBEATS = 3, 15, 60
 # What pods use in each period, in CPUs of the 32 within reach.
 LOADS = {"idle: 0 to 0.3 CPUs": (0, 0.3), "busy: 4 to 10 CPUs, at random": (4, 10)}
 
@@ -29,7 +29,7 @@ def writes_an_hour(home, keys, least, most):
     node, _ = tuned_node(home, intent)
     noise, used = random.Random(1), 0.0
     with fake_api.FakeApi(keys) as api:
-        api.serves_topology = True
+        api.serves_topology, api.clock = True, node.now
         api.install(node)
         client = NodeApi(node, fake_api.KUBECONFIG)
         service = Service(node, PackedProgram(node_program()), lambda: client)
@@ -49,17 +49,23 @@ def writes_an_hour(home, keys, least, most):
             if service._publisher._changed.is_set() or index % 12 == 0:
                 service._publisher._changed.clear()
                 service._publisher.step(node.now())
-        return len(api.writes) / HOURS
+        heartbeats = sum(map(is_heartbeat, api.writes))
+        return (len(api.writes) - heartbeats) / HOURS, heartbeats / HOURS
+
+
+def is_heartbeat(call):
+    return list(call.body) == ["status"] and list(call.body["status"]) == ["conditions"]
 
 
 def main():
     print(f"Simulated clock and cgroups, mock API, {HOURS} hours. Idle target: {MOST_WRITES}.\n")
-    print("| Pods' load | API writes an hour |\n|---|---|")
+    print("| Pods' load | API writes an hour | Heartbeats, besides |\n|---|---|---|")
     for name, (least, most) in LOADS.items():
         with tempfile.TemporaryDirectory() as folder:
             keys = fake_api.make_keys(Path(folder))
-            count = writes_an_hour(keys / "node", keys, least, most)
-        print(f"| {name} | {count:.1f} {'' if least else verdict(count <= MOST_WRITES)} |")
+            count, heartbeats = writes_an_hour(keys / "node", keys, least, most)
+        writes = f"{count:.1f} {'' if least else verdict(count <= MOST_WRITES)}"
+        print(f"| {name} | {writes} | {heartbeats:.1f} {verdict(heartbeats <= MOST_HEARTBEATS)} |")
 
 
 if __name__ == "__main__":

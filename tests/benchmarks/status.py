@@ -95,9 +95,9 @@ def realistic_node(index):
     status = node["status"]
     status["conditions"] = [
         {
-            **each,
             "lastHeartbeatTime": "2026-03-01T12:00:00Z",
             "lastTransitionTime": "2026-02-01T12:00:00Z",
+            **each,
         }
         for each in [
             *(

@@ -17,6 +17,7 @@ from tuning.cli.main import run
 from tuning.fleet.cluster import client
 from tuning.fleet.cluster.node_view import node_view
 from tuning.fleet.views.status import detail_lines
+from tuning.model.kube.heartbeat import timestamp
 from tuning.model.kube.node_status import BATCH_CPU, STATUS_ANNOTATION, Figure
 
 
@@ -125,6 +126,35 @@ def test_json(api, status):
         "withheld": None,
         "sampled_at": "2026-03-01T12:00:00Z",
     }
+
+
+@pytest.mark.parametrize(
+    ("age", "reason"),
+    [(0, "Tuned"), (250, "Tuned"), (-20, "Tuned"), (271, "AgentSilent"), (-31, "AgentSilent")],
+)
+def test_a_heartbeat_is_judged_by_the_api_servers_clock(api, status, age, reason):
+    api.clock = lambda: 10**9  # decades behind ours
+    api.nodes[0]["status"]["conditions"][1]["lastHeartbeatTime"] = timestamp(10**9 - age)
+    for arguments in ([], ["a.example.com"]):
+        tuned = status(*arguments, "--format", "json")["nodes"][0]["tuned"]
+        assert (tuned["reason"], tuned["status"] == "True") == (reason, reason == "Tuned")
+
+
+@pytest.mark.parametrize("heartbeat", ["2001-01-01T00:00:00Z", None, "noon"])
+def test_a_silent_agent_is_counted_and_its_last_word_is_shown(api, status, heartbeat):
+    last = {"status": "False", "reason": "Drift", "message": "why", "lastHeartbeatTime": heartbeat}
+    api.nodes[0]["status"]["conditions"][1] |= last
+    assert "2 nodes: 1 with a silent agent, 1 without nodetune." in status()
+    assert re.search("Unknown AgentSilent: No heartbeat.* said Drift: why", status("a.example.com"))
+
+
+def test_an_agent_of_the_first_release_is_called_neither_tuned_nor_silent(api, status):
+    api.nodes = [tuned_node(name, has_heartbeat=False) for name in "ab"]
+    api.nodes[1]["status"]["conditions"][1] |= {"status": "False", "reason": "Drift"}
+    found = [each["tuned"] for each in status("--format", "json")["nodes"]]
+    verdicts = [(each["status"], each["reason"]) for each in found]
+    assert verdicts == [("Unknown", "NoHeartbeat"), ("False", "Drift")]
+    assert "1 with an old agent, 1 not tuned.\nAn old agent sends no heartbeat" in status()
 
 
 def test_an_empty_cluster(api, status):

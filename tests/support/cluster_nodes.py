@@ -1,11 +1,13 @@
 """Node objects as kubelet and the agent leave them."""
 
 import json
+import time
 
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL
 from tuning.model import codec
 from tuning.model.idset import parse_list
 from tuning.model.intent import BATCH_NAMES
+from tuning.model.kube.heartbeat import timestamp
 from tuning.model.kube.node_status import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -42,6 +44,7 @@ def tuned_node(name, production=6000, names="koordinator", **changes):
             Figure(SUPPRESSION, 32000, 65.0, production, 700, 4000, 16800 - production),
         ),
         "sampled_at": "2026-03-01T12:00:00Z",
+        "has_heartbeat": True,
     }
     node = plain_node(name)
     node["metadata"] |= {
@@ -53,5 +56,6 @@ def tuned_node(name, production=6000, names="koordinator", **changes):
     for table in ("capacity", "allocatable"):
         node["status"][table] |= dict(zip(BATCH_NAMES[names], (str(cpu), str(memory))))
     tuned = {"status": "True", "reason": "Tuned", "message": "The profile is in force."}
+    tuned["lastHeartbeatTime"] = timestamp(time.time())
     node["status"]["conditions"].append({"type": CONDITION, **tuned})
     return node

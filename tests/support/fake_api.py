@@ -11,6 +11,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -136,6 +137,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
         self.wfile.write(b"0\r\n\r\n")
 
+    def date_time_string(self):
+        return super().date_time_string(self.server.clock())
+
     def log_message(self, *_):
         pass
 
@@ -158,6 +162,7 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.serves_topology, self.topology = False, None
         self.storage = {}  # claims and volumes, by path
         self.refuse = lambda call: None  # or a status
+        self.clock = time.time
         self.body = None  # in place of every document
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

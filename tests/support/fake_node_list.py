@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -28,6 +29,9 @@ class Handler(BaseHTTPRequestHandler):
             end = start + int(query["limit"])
             more = {"continue": str(end)} if end < len(api.nodes) else {}
             self.answer(200, {"metadata": more, "items": api.nodes[start:end]})
+
+    def date_time_string(self):
+        return super().date_time_string(self.server.clock())
 
     def answer(self, code, body):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -59,6 +63,7 @@ def api(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.nodes = [tuned_node("a.example.com"), plain_node("bare")]
         server.requests, server.answers = [], {}  # answers: by the request's number
+        server.clock = time.time
         (tmp_path / "config").write_text(kubeconfig(server.server_port))
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))

@@ -29,6 +29,7 @@ from tuning.host.machine import Machine, describe
 from tuning.model.errors import HostError
 from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus
+from tuning.model.kube.heartbeat import HEARTBEAT_SECONDS
 from tuning.model.kube.pod import Pod
 
 log = logging.getLogger("nodetune")
@@ -86,6 +87,7 @@ class Service:
         self._reported: AgentStatus | None = None
         self._metrics = ""
         self._resynced_at, self._settle_at = -math.inf, math.inf
+        self._beat_at = -math.inf
 
     @property
     def _intent(self) -> Intent:
@@ -122,8 +124,9 @@ class Service:
         """A round, if one is due. Returns the seconds to the next, or None if the lock is held."""
         now = self._machine.now()
         is_resync = now >= self._resynced_at + self._intent.agent_period
-        if has_news or is_resync or now >= self._settle_at:
-            api_is_up = self._watch.error is None  # first, or it could vouch for older pods
+        api_is_up = self._watch.error is None  # first, or it could vouch for older pods
+        beats = api_is_up and now >= self._beat_at  # an agent that sees no pods vouches for nothing
+        if has_news or is_resync or beats or now >= self._settle_at:
             pods = self._watch.pods
             if not self._agent.round(pods, not is_resync, self._node_watch.facts):
                 self._report_stale_samples(pods, api_is_up)
@@ -136,7 +139,11 @@ class Service:
                 self._settle_at = math.inf
                 _return_free_memory()
             self._report(replace(self._agent.status, api_is_up=api_is_up))
-        next_at = min(self._resynced_at + self._intent.agent_period, self._settle_at)
+            if beats:
+                self._beat_at = now + HEARTBEAT_SECONDS
+                self._publisher.beat(now)
+        beat_at = self._beat_at if api_is_up else math.inf
+        next_at = min(self._resynced_at + self._intent.agent_period, self._settle_at, beat_at)
         return next_at - self._machine.now()
 
     def _report_stale_samples(self, pods: Sequence[Pod] | None, api_is_up: bool) -> None:

@@ -1,5 +1,7 @@
 """The agent's writes to the API: its Node, events and evictions."""
 
+from __future__ import annotations
+
 import json
 import time
 from urllib.parse import quote
@@ -10,16 +12,21 @@ from tuning.features.reporting.report import NodeReport
 from tuning.host.kube.api import KubeApi
 from tuning.model.kube.agent_status import Event
 from tuning.model.kube.eviction import eviction
+from tuning.model.kube.heartbeat import server_time, timestamp
 
 _WITHHOLDING_LOOKS = 3
 
 
 class NodeApi(KubeApi):
-    def publish(self, report: NodeReport) -> None:
-        """Patch only what differs."""
+    def publish(self, report: NodeReport, round_at: float | None = None) -> None:
+        """Patch only what differs. `round_at` is the heartbeat, by the monotonic clock."""
         path = self._node_path
         with self._call("GET", path) as response:
-            node_patch, status_patch = patches(report, json.load(response), _now())
+            now = server_time(response.getheader("Date"))
+            heartbeat = None if round_at is None else now - (time.monotonic() - round_at)
+            node_patch, status_patch = patches(
+                report, json.load(response), timestamp(now), heartbeat
+            )
         for target, patch in ((path, node_patch), (f"{path}/status", status_patch)):
             if patch:
                 with self._call("PATCH", target, patch):
@@ -42,6 +49,7 @@ class NodeApi(KubeApi):
         about = {"kind": "Node", "name": self.node_name, "uid": self.node_name}
         if namespace := event.namespace:
             about = {"kind": "Pod", "namespace": namespace, "name": event.name, "uid": event.uid}
+        now = timestamp(time.time())
         body = {
             "metadata": {"generateName": f"{about['name'][:200]}-"},
             "involvedObject": {"apiVersion": "v1", **about},
@@ -49,13 +57,9 @@ class NodeApi(KubeApi):
             "reason": event.reason,
             "message": event.message,
             "source": {"component": "nodetune", "host": self.node_name},
-            "firstTimestamp": _now(),
-            "lastTimestamp": _now(),
+            "firstTimestamp": now,
+            "lastTimestamp": now,
             "count": 1,
         }
         with self._call("POST", f"namespaces/{quote(event.namespace or 'default')}/events", body):
             pass
-
-
-def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

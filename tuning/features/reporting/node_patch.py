@@ -10,6 +10,7 @@ from typing import Any
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL, NodeReport
 from tuning.model import codec
 from tuning.model.intent import ISOLATED_RESOURCE
+from tuning.model.kube.heartbeat import seconds_of, timestamp
 from tuning.model.kube.node_status import (
     STATUS_ANNOTATION,
     NodeStatus,
@@ -20,8 +21,12 @@ from tuning.model.quantity import parse_bytes
 
 Patch = dict[str, Any]
 
+_SAME_HEARTBEAT = 60  # seconds; also an agent that keeps restarting writes only one a minute
 
-def patches(report: NodeReport, node: dict[str, Any], now: str) -> tuple[Patch, Patch]:
+
+def patches(
+    report: NodeReport, node: dict[str, Any], now: str, heartbeat: float | None = None
+) -> tuple[Patch, Patch]:
     """Strategic merge patches for the Node and for its status. Each is empty if nothing differs."""
     labels, status = node["metadata"].get("labels", {}), node.get("status", {})
     wanted = {PROFILE_LABEL: report.profile, HASH_LABEL: report.profile_hash}
@@ -40,7 +45,7 @@ def patches(report: NodeReport, node: dict[str, Any], now: str) -> tuple[Patch, 
     ours = report.status and replace(report.status, resources=tuple(owned))
     return (
         {"metadata": {"labels": relabel}} if relabel else {},
-        _status_patch(node, ours, amounts, _conditions(report.condition, status, now)),
+        _status_patch(node, ours, amounts, _conditions(report.condition, status, now, heartbeat)),
     )
 
 
@@ -72,15 +77,20 @@ def _status_patch(
     return patch
 
 
-def _conditions(wanted: dict[str, str] | None, status: dict[str, Any], now: str) -> Patch:
+def _conditions(
+    wanted: dict[str, str] | None, status: dict[str, Any], now: str, heartbeat: float | None
+) -> Patch:
     ours = (each for each in status.get("conditions", []) if each["type"] == CONDITION)
     found: dict[str, str] = next(ours, {})
     if wanted is None:
         return {"conditions": [{"type": CONDITION, "$patch": "delete"}]} if found else {}
-    if wanted.items() <= found.items():
+    last = seconds_of(found.get("lastHeartbeatTime")) or 0
+    is_due = heartbeat is not None and abs(heartbeat - last) >= _SAME_HEARTBEAT
+    if wanted.items() <= found.items() and not is_due:
         return {}
     since = found.get("lastTransitionTime", now) if found.get("status") == wanted["status"] else now
-    return {"conditions": [{**wanted, "lastHeartbeatTime": now, "lastTransitionTime": since}]}
+    beat = now if heartbeat is None else timestamp(heartbeat)
+    return {"conditions": [{**wanted, "lastHeartbeatTime": beat, "lastTransitionTime": since}]}
 
 
 def _count(quantity: str | None) -> int | None:

@@ -59,6 +59,7 @@ class Publisher:
         self._wanted: tuple[NodeReport, Sequence[Event]] | None = None
         self._changed = threading.Event()
         self._error = ""
+        self._round_at: float | None = None
         self._topology: dict[str, Any] | None = None
         self._topology_publisher = TopologyPublisher()
 
@@ -73,6 +74,11 @@ class Publisher:
             self._wanted = report, events
             self._changed.set()
 
+    def beat(self, round_at: float) -> None:
+        """However late or often it is written, a heartbeat bears the time of this round."""
+        self._round_at = round_at
+        self._changed.set()
+
     def retract(self) -> None:
         self._wanted = None
 
@@ -83,15 +89,17 @@ class Publisher:
             self.step(time.monotonic())
 
     def step(self, now: float) -> None:
-        wanted = self._wanted
+        round_at, wanted = self._round_at, self._wanted
         if wanted is None:
             return
+        if round_at is not None:
+            round_at += time.monotonic() - now  # `now` may be of any clock
         report, events = wanted
         errors = []
         try:
             api = self._connect()
             try:
-                api.publish(report)
+                api.publish(report, round_at)
             except RefusedError as error:
                 errors.append(f"the Node cannot be updated: {error}")
             for event in self._limiter.due(events, now):

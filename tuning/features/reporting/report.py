@@ -49,6 +49,7 @@ def node_report(status: AgentStatus) -> NodeReport:
             withheld=reclaiming.withheld,
             figures=reclaiming.figures,
             sampled_at=reclaiming.sampled_at,
+            has_heartbeat=True,
         ),
         offers=reclaiming.offers,
         held=held_batch(status.pods or ()),

@@ -23,6 +23,7 @@ from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
 from tuning.model.errors import refusal
 from tuning.model.kube.eviction import eviction
+from tuning.model.kube.heartbeat import server_time
 from tuning.version import __version__
 
 PAGE_SIZE = 500
@@ -56,6 +57,7 @@ class Client:
             # Later lines may quote a secret.
             raise KubeconfigError(str(error).partition("\n")[0]) from None
         self.name, self._retries = f"context {context}" if context else self.server, retries
+        self.server_time: float | None = None  # of the answer that is being read
         if not self._settings.verify_ssl:  # the user chose it; do not warn at each call
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
@@ -115,6 +117,7 @@ class Client:
         try:
             if 200 <= response.status < 300:
                 reason = "that is not what a Kubernetes API server sends"
+                self.server_time = server_time(response.headers.get("Date"))
                 return read(json.loads(response.data))
             reason = _explanation(json.loads(response.data)) or reason
         except MALFORMED:

@@ -9,10 +9,12 @@ from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABE
 from tuning.model import codec
 from tuning.model.idset import HIGHEST_ID, IdSet, parse_list
 from tuning.model.intent import BATCH_NAMES
+from tuning.model.kube.heartbeat import SERVER_SKEW, SILENT_SECONDS, seconds_of
 from tuning.model.kube.node_status import STATUS_ANNOTATION, STATUS_VERSION, Figure, NodeStatus
 from tuning.model.quantity import parse_bytes
 
 CPU_NAMES, MEMORY_NAMES = zip(*BATCH_NAMES.values())
+SILENT, NO_HEARTBEAT = "AgentSilent", "NoHeartbeat"
 _LARGEST = 2**63
 _FIGURE_KINDS = get_type_hints(Figure)
 
@@ -50,7 +52,8 @@ class NodeView:
         return next((amount for name, amount in self.published.items() if name in names), None)
 
 
-def node_view(node: dict[str, Any]) -> NodeView:
+def node_view(node: dict[str, Any], now: float | None = None) -> NodeView:
+    """`now` is the API server's time. Without it, the agent's last word is taken as it stands."""
     metadata, state = node["metadata"], node.get("status") or {}
     labels, allocatable = metadata.get("labels") or {}, state.get("allocatable") or {}
     conditions = {each.get("type"): each for each in state.get("conditions") or ()}
@@ -62,12 +65,16 @@ def node_view(node: dict[str, Any]) -> NodeView:
         error = f"{STATUS_ANNOTATION} has version {newer}. Upgrade nodetune to read it."
     except (ValueError, OverflowError, RecursionError) as cause:
         error = f"{STATUS_ANNOTATION} cannot be read: {str(cause)[:200]}"
+    tuned = _condition(conditions.get(CONDITION))
+    if tuned and now is not None:
+        heartbeat = conditions[CONDITION].get("lastHeartbeatTime")
+        tuned = _believed(tuned, heartbeat, status.has_heartbeat or bool(error), now)
     return NodeView(
         name=metadata["name"],
         profile=labels.get(PROFILE_LABEL),
         profile_hash=labels.get(HASH_LABEL),
         ready=_condition(conditions.get("Ready")),
-        tuned=_condition(conditions.get(CONDITION)),
+        tuned=tuned,
         status=status,
         published={name: _amount(allocatable.get(name, "")) for name in status.resources},
         error=error,
@@ -77,6 +84,27 @@ def node_view(node: dict[str, Any]) -> NodeView:
 def _condition(found: dict[str, str] | None) -> Condition | None:
     keys = "status", "reason", "message"
     return None if found is None else Condition(*(found.get(key, "") for key in keys))
+
+
+def _believed(said: Condition, heartbeat: str | None, has_heartbeat: bool, now: float) -> Condition:
+    """A condition outlives the agent that wrote it."""
+    at = seconds_of(heartbeat)
+    if not has_heartbeat:
+        if said.status != "True":
+            return said
+        reason = NO_HEARTBEAT
+        why = "This agent is too old to send heartbeats. `nodetune apply` upgrades it."
+    elif at is not None and at > now + SERVER_SKEW:
+        reason, why = SILENT, f"The heartbeat, {heartbeat}, is ahead of this API server's clock."
+    elif at is None or at < now - SILENT_SECONDS:
+        reason = SILENT
+        why = (
+            f"No heartbeat since {heartbeat or 'it started'}: the agent is stopped, hung or cut "
+            "off. See `journalctl -u nodetune-agent` on the node."
+        )
+    else:
+        return said
+    return Condition("Unknown", reason, f"{why} It last said {said.reason}: {said.message}")
 
 
 def _amount(quantity: str) -> int | None:

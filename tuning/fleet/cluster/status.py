@@ -43,7 +43,7 @@ class Cluster(Client):
         while True:
             attempts += 1
             try:
-                return self.items(node_view, NODES, labelSelector=selector)
+                return self.items(self._view, NODES, labelSelector=selector)
             except ApiError as error:
                 if error.status == 400 and selector:
                     fix = "Write labels as for kubectl, such as nodetune.io/profile=edge."
@@ -56,11 +56,14 @@ class Cluster(Client):
         if not name.strip(".") or set(name) & set("/%"):
             raise refusal("", f"{name!r} is not a node's name", "`nodetune status` lists them.")
         try:
-            return self.call(node_view, "GET", f"{NODES}/{quote(name, errors='replace')}")
+            return self.call(self._view, "GET", f"{NODES}/{quote(name, errors='replace')}")
         except ApiError as error:
             if error.status != 404:
                 raise HostError("\n  ".join(self.explained(error))) from None
         raise HostError(f"{self.server} has no node {name}\n  {self._suggestion(name)}")
+
+    def _view(self, node: dict[str, Any]) -> NodeView:
+        return node_view(node, self.server_time)
 
     def addresses(self, selector: str, kind: str) -> dict[str, str]:
         """By Node, its address of that kind, or an empty one. Raises ApiError."""

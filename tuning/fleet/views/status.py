@@ -7,7 +7,7 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
-from tuning.fleet.cluster.node_view import CPU_NAMES, MEMORY_NAMES, NodeView
+from tuning.fleet.cluster.node_view import CPU_NAMES, MEMORY_NAMES, NO_HEARTBEAT, SILENT, NodeView
 from tuning.model.idset import IdSet, format_list
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.kube.node_status import BATCH_MEMORY, Figure
@@ -15,6 +15,7 @@ from tuning.model.quantity import counted, rough_bytes
 
 _HEADINGS = ("NODE", "READY", "TUNED", "PROFILE", "HASH", "BATCH CPU", "BATCH MEMORY", "POOLS")
 _ORDER = {RESERVED: 0, ISOLATED: 1, SHARED: 2, RECLAIMED: 4}  # named pools are 3
+_UNHEARD = {SILENT: "with a silent agent", NO_HEARTBEAT: "with an old agent"}
 _WIDEST_REASON = 30  # one node may not widen every row
 
 _listed = functools.lru_cache(256)(format_list)  # most nodes are alike
@@ -73,6 +74,8 @@ def _summary(nodes: Sequence[NodeView]) -> Iterator[str]:
     states = Counter(map(_state, nodes))
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
     yield f"{counted(len(nodes), 'node')}: {counts}."
+    if states[_UNHEARD[NO_HEARTBEAT]]:
+        yield "An old agent sends no heartbeat, so it may have died. `nodetune apply` upgrades it."
     if any(node.status.withheld for node in nodes):
         yield "* Nothing new is on offer. `nodetune status NODE` says why."
 
@@ -82,6 +85,8 @@ def _state(node: NodeView) -> str:
         return "without nodetune"
     if _readiness(node) != "Ready":
         return "not ready"  # and what its agent last said may be old
+    if node.tuned and node.tuned.reason in _UNHEARD:
+        return _UNHEARD[node.tuned.reason]
     return "tuned" if node.tuned and node.tuned.status == "True" else "not tuned"
 
 

@@ -41,6 +41,7 @@ class NodeStatus:
     withheld: str = ""  # why nothing new is on offer, if so
     figures: tuple[Figure, ...] = ()
     sampled_at: str = ""  # of the figures, in RFC 3339
+    has_heartbeat: bool = False  # the first release's agent sends none
 
 
 def status_text(node: dict[str, Any]) -> str | None:

@@ -1,5 +1,7 @@
 """Kubelets that another program starts: k3s's configuration, and those that are refused."""
 
+import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -7,6 +9,8 @@ import pytest
 from tests.support import fake_node as fake
 from tests.support.fake_node import MINIMAL
 from tuning.engine import planner
+from tuning.features.kubelet.checks import checks
+from tuning.model import layout
 from tuning.model.errors import InputError
 from tuning.model.intent import Intent, KubeletIntent
 from tuning.model.kernel import HugePages, KernelIntent
@@ -38,6 +42,8 @@ def k3s(node, words="server", files=(), environment="", unit="k3s.service"):
         ("server", {USUAL: "kubelet-arg: [healthz-port=1]", f"{USUAL}.d/a.YML": BOTH}, ""),
         ("server", {USUAL: BOTH, f"{USUAL}.d/a.yaml.bak": "kubelet-arg: []"}, ""),
         ("server", {USUAL: BOTH, f"{USUAL}.d/a.yml": "kubelet-arg+:\n1: 2"}, ""),
+        (f"server --kubelet-arg reserved-cpus-=3 --kubelet-arg {CPUS}", {USUAL: BOTH}, ""),
+        ("server", {USUAL: f"kubelet-arg: [{POLICY}, reserved-cpus+=0-1, reserved-cpus-=3]"}, ""),
         ("server", {USUAL: f"token:\tabc\t# ours\n{BOTH}"}, ""),
     ],
 )
@@ -65,6 +71,82 @@ def test_a_file_that_k3s_cannot_read_stops_the_plan(bare, text):
     k3s(bare, files={USUAL: text})
     [conflict] = planner.plan(MINIMAL, bare.look()[0], fake.DIGEST).conflicts
     assert conflict.cause.endswith(f"{USUAL}: it is not a YAML mapping")
+
+
+CONFIG_DIR = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"
+UNIT = "/etc/systemd/system/k3s.service"
+STARTED = f"--config-dir={CONFIG_DIR} --node-labels= --reserved-cpus=3"
+
+
+def start_k3s(node, monkeypatch, edited, log="", family="k3s"):
+    """It has run for a minute, and of all files only `edited` is younger."""
+    node.add_unit(
+        f"{family}-agent.service" if family == "rke2" else "k3s.service", f"/bin/{family}"
+    )
+    next(e for name, e in node.units.items() if family in name).update(
+        ActiveState="active", MainPID=400
+    )
+    node.put(f"/var/lib/rancher/{family}/agent/kubelet.kubeconfig", "")
+    node.put("/proc/400/stat", f"400 (k3s (a) b) S {'0 ' * 18}{40 * os.sysconf('SC_CLK_TCK')} 0")
+    node.put("/proc/uptime", "100.00 7.00")
+    real = os.stat
+
+    def stat(path, **options):
+        age = 50 if str(path) == str(node.path(edited)) else 70
+        return os.stat_result((*real(path, **options)[:9], time.time() - age))
+
+    monkeypatch.setattr(os, "stat", stat)
+    run = node.run
+    monkeypatch.setattr(node, "run", lambda *e, **k: log if "_PID=400" in e else run(*e, **k))
+
+
+def cpus_check(node):
+    snapshot, live = node.look()
+    desired = planner.plan(MINIMAL, snapshot, fake.DIGEST).desired
+    return next(e for e in checks(desired, snapshot, live, {}) if "reservedSystemCPUs" in e.target)
+
+
+@pytest.mark.parametrize(
+    ("edited", "status"),
+    [
+        (USUAL, "unknown"),
+        (f"{USUAL}.d", "unknown"),
+        (f"{USUAL}.d/a.yml", "unknown"),
+        (UNIT, "unknown"),
+        (f"{UNIT}.d/override.conf", "unknown"),
+        (layout.drop_in("k3s.service"), "ok"),
+        ("/etc/rancher/k3s", "ok"),
+    ],
+)
+def test_an_edit_since_k3s_started_is_not_taken_for_running(bare, monkeypatch, edited, status):
+    for path in (
+        f"{USUAL}.d/a.yml",
+        UNIT,
+        f"{UNIT}.d/override.conf",
+        layout.drop_in("k3s.service"),
+    ):
+        bare.put(path, "")
+    bare.put(USUAL, "kubelet-arg: [reserved-cpus=0]")
+    start_k3s(bare, monkeypatch, edited)
+    check = cpus_check(bare)
+    assert (check.status.value, f"{edited} changed" in check.advice) == (status, status != "ok")
+
+
+@pytest.mark.parametrize("edited", [USUAL, "/etc/rancher/k3s"])
+def test_its_journal_then_says_what_runs(bare, monkeypatch, edited):
+    bare.put(USUAL, "kubelet-arg: [reserved-cpus=0]")
+    start_k3s(bare, monkeypatch, edited, f'level=info msg="Running kubelet {STARTED}"\n')
+    check = cpus_check(bare)
+    assert (check.status.value, check.found, bare.look()[0].kubelet.edited) == ("drift", "3", ())
+
+
+def test_rke2s_kubelet_shows_its_own_flags(bare, monkeypatch):
+    bare.put("/etc/rancher/rke2/config.yaml", "kubelet-arg: [reserved-cpus=0]")
+    start_k3s(bare, monkeypatch, "/etc/rancher/rke2/config.yaml", family="rke2")
+    run_kubelet(bare, None, None)
+    bare.put("/proc/500/cgroup", "0::/system.slice/rke2-agent.service")
+    kubelet = bare.look()[0].kubelet
+    assert [e["reservedSystemCPUs"] for e in (kubelet.flags, kubelet.running)] == ["0", "3"]
 
 
 def run_kubelet(node, unit, command, process="kubelet"):

@@ -66,6 +66,7 @@ class Kubelet:
     faults: tuple[str, ...] = ()  # files that would stop the next start
     running: Optional[Fields] = None  # all layers merged, as the running process read them
     cgroup_driver: str = "systemd"
+    edited: tuple[str, ...] = ()  # since it started, so that `running` may have the wrong flags
 
 
 @dataclass(frozen=True)

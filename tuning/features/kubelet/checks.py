@@ -30,6 +30,12 @@ def _field_check(setting: Setting, kubelet: Kubelet) -> Check:
     status = Status.OK if wanted[name] == found[name] else Status.DRIFT
     advice = "" if status is Status.OK else "A flag or a later drop-in overrides it."
     shown = config_of.shown
+    if kubelet.edited and status is Status.OK:
+        advice = (
+            f"{kubelet.edited[0]} changed after {kubelet.unit} started, and its journal does not "
+            "show kubelet's flags. Restart it."
+        )
+        return Check(str(setting.target), Status.UNKNOWN, shown(wanted[name]), None, advice, False)
     return Check(str(setting.target), status, shown(wanted[name]), shown(found[name]), advice)
 
 

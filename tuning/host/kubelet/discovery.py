@@ -75,6 +75,9 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     if joined and unit.main_pid:
         arguments = processes.arguments(machine, unit.main_pid)
         started = flags if installer.units or installer.own_way else split_flags(arguments)
+        if installer.units and not installer.own_way:
+            started, edited = rancher.started_flags(machine, unit, installer.name, running)
+            kubelet = replace(kubelet, edited=edited)
         kubelet = replace(kubelet, running=_running(machine, kubelet, started))
     kubelet = replace(kubelet, cgroup_driver=_cgroup_driver(machine, kubelet))
     return Discovery(kubelet, kubeconfig, named.get("hostname-override"), control_plane)

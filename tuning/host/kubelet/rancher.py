@@ -1,13 +1,25 @@
 """k3s and RKE2 build kubelet's arguments themselves, from `kubelet-arg`."""
 
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import re
+import time
+from collections.abc import Iterable
 from typing import Any
 
+from tuning.host import processes
 from tuning.host.kubelet.documents import Flags, load_yaml, split_flags
 from tuning.host.kubelet.unit import KubeletUnit
 from tuning.host.machine import Machine
+from tuning.model import layout
+from tuning.model.errors import HostError
 
 _OPTIONS = {"c": "config", "d": "data-dir"}
 _WITH_VALUE = ("config", "data-dir", "-arg")
+_LOGGED = "Running kubelet "
 
 
 def config_file(unit: KubeletUnit, family: str) -> str:
@@ -25,12 +37,52 @@ def kubelet_flags(machine: Machine, unit: KubeletUnit, family: str, faults: list
     usual = unit.variables().get(f"{family.upper()}_DATA_DIR") or f"/var/lib/rancher/{family}"
     data = homes[-1] if homes else usual
     # Their `config` and `config-dir` are copied into the one directory that kubelet is given.
-    extra = split_flags([f"--{str(each).lstrip('-')}" for each in words])
+    extra: Flags = []
+    for name, value in split_flags([f"--{str(each).lstrip('-')}" for each in words]):
+        # NAME-=VALUE goes before the flag's other values, and NAME+=VALUE after them.
+        extra.insert(0 if name.endswith("-") else len(extra), (name.rstrip("+-"), value))
     return [
         ("kubeconfig", f"{data}/agent/kubelet.kubeconfig"),
         *(flag for flag in extra if flag[0] not in ("config", "config-dir")),
         ("config-dir", f"{data}/agent/etc/kubelet.conf.d"),
     ]
+
+
+def started_flags(
+    machine: Machine, unit: KubeletUnit, family: str, running: list[processes.Process]
+) -> tuple[Flags, tuple[str, ...]]:
+    """The running kubelet's flags. Where nothing shows them any more, today's, with the files
+    that were edited since it started."""
+    for pid in (each.pid for each in running if each.name == "kubelet"):  # RKE2's is a process
+        if pid != unit.main_pid and processes.service_of(machine, pid) == unit.name:
+            return split_flags(processes.arguments(machine, pid)), ()
+    main, unit_file = config_file(unit, family), f"{layout.UNIT_DIR}/{unit.name}"
+    drop_ins = set(machine.glob(f"{unit_file}.d/*.conf")) - {layout.drop_in(unit.name)}
+    sources = [*_files(machine, main), f"{main}.d", *unit.files, unit_file, *sorted(drop_ins)]
+    edited = _edited_since_start(machine, unit.main_pid, sources)
+    # A deleted file shows only in its folder, where k3s writes too. A long journal is slow to read.
+    if edited or _edited_since_start(machine, unit.main_pid, [posixpath.dirname(main)]):
+        with contextlib.suppress(HostError):
+            which = f"_PID={unit.main_pid}", "--boot", f"--grep={_LOGGED}"
+            lines = machine.run("journalctl", *which, "--all", "-ocat", timeout=30)
+            if logged := re.search(rf'{_LOGGED}(--.*?)"?$', lines, re.MULTILINE):
+                return split_flags(re.split(" (?=--)", logged[1])), ()
+    return kubelet_flags(machine, unit, family, []), edited
+
+
+def _edited_since_start(machine: Machine, pid: int, paths: Iterable[str]) -> tuple[str, ...]:
+    ticks = machine.value(f"/proc/{pid}/stat").rpartition(") ")[2].split()[19:20]
+    uptime = machine.value("/proc/uptime").split()[:1]
+    if not (ticks and uptime):
+        return ()
+    start = time.time() - float(uptime[0]) + int(ticks[0]) / os.sysconf("SC_CLK_TCK")
+    # Not the time of modification: a copy can bring an old one.
+    return tuple(e for e in paths if machine.exists(e) and machine.path(e).stat().st_ctime > start)
+
+
+def _files(machine: Machine, main: str) -> list[str]:
+    names = (e for e in machine.names(f"{main}.d") if e.lower().endswith((".yaml", ".yml")))
+    return [main, *(f"{main}.d/{name}" for name in names)]
 
 
 def _options(unit: KubeletUnit) -> Flags:
@@ -45,9 +97,8 @@ def _options(unit: KubeletUnit) -> Flags:
 
 def _settings(machine: Machine, main: str, faults: list[str]) -> dict[str, list[Any]]:
     """A later file replaces a key, or adds to it as KEY+."""
-    names = (e for e in sorted(machine.names(f"{main}.d")) if e.lower().endswith((".yaml", ".yml")))
     settings: dict[str, list[Any]] = {}
-    for path in (main, *(f"{main}.d/{name}" for name in names)):
+    for path in _files(machine, main):
         try:
             for key, value in (load_yaml(machine.value(path).expandtabs(1)) or {}).items():
                 name = str(key).removesuffix("+")

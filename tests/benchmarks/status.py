@@ -29,7 +29,7 @@ BASELINE = "kubectl get nodes"
 
 
 def lab_binaries():
-    asked = f'. "{SCRIPTS}/env.sh" && printf %s "$LAB_DIR/k8s"'
+    asked = f'. "{SCRIPTS}/env.sh" && printf %s "$LAB_DIR/k8s-$K8S_VERSION"'
     folder = Path(subprocess.check_output(["bash", "-c", asked], text=True))
     if not (folder / "bin/kube-apiserver").exists():
         sys.exit(f"{folder} holds no Kubernetes. Run `make test-lab` or `make try` once.")
@@ -46,7 +46,7 @@ def control_plane():
             sys.exit(f"Port {port} is in use. Is this benchmark running already?")
     subprocess.run([SCRIPTS / "install.sh"], check=True)
     with tempfile.TemporaryDirectory() as home:
-        Path(home, "k8s").symlink_to(lab_binaries())
+        Path(home, "bin").symlink_to(lab_binaries() / "bin")
         env = {
             **os.environ,
             "LAB_DIR": home,
@@ -58,7 +58,7 @@ def control_plane():
             "PYTHONDONTWRITEBYTECODE": "",
             "PYTHONPYCACHEPREFIX": f"{home}/bytecode",
             "PATH": os.pathsep.join(
-                [f"{home}/k8s/bin", str(Path(sys.executable).parent), os.environ["PATH"]]
+                [f"{home}/bin", str(Path(sys.executable).parent), os.environ["PATH"]]
             ),
         }
         try:

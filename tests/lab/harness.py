@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -65,7 +66,11 @@ class Lab:
 
     def script(self, name, *arguments, **variables):
         environment = {**os.environ, "LAB_DIR": str(LAB_DIR), **variables}
-        return run([SCRIPTS / name, *arguments], env=environment, stdin=subprocess.DEVNULL).stdout
+        done = run([SCRIPTS / name, *arguments], env=environment, stdin=subprocess.DEVNULL)
+        for line in done.stderr.splitlines():
+            if " at boot, on attempt " in line:
+                warnings.warn(line, stacklevel=2)
+        return done.stdout
 
     def start_afresh(self, **options):
         self.script("down.sh")
@@ -86,7 +91,7 @@ class Lab:
 
     def kubectl(self, *arguments, stdin=None):
         return run(
-            [LAB_DIR / "k8s/bin/kubectl", "--kubeconfig", KUBECONFIG, *arguments], input=stdin
+            [LAB_DIR / "bin/kubectl", "--kubeconfig", KUBECONFIG, *arguments], input=stdin
         ).stdout
 
     def get(self, kind, name=None):

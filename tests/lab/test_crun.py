@@ -7,7 +7,7 @@ from tests.lab.pod_story import MARKINGS, PROFILE, SHARED, quotas
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 
-BOOT = {"RUNTIME": "crun"}
+BOOT = {"GUEST": "debian13-crun"}
 
 
 def leaf(lab, pod):

@@ -194,7 +194,7 @@ def test_the_report_follows_a_dedicated_pod_and_fit_agrees_with_the_agent(lab):
 
 @pytest.mark.parametrize("verb", [("label", REPORT, "node1", "a=b"), ("delete", REPORT, "node1")])
 def test_one_node_cannot_write_anothers_report(lab, verb):
-    kubectl = [LAB_DIR / "k8s/bin/kubectl", "--kubeconfig", LAB_DIR / "pki/node2.kubeconfig"]
+    kubectl = [LAB_DIR / "bin/kubectl", "--kubeconfig", LAB_DIR / "pki/node2.kubeconfig"]
     done = run([*kubectl, *verb], check=False)
     assert done.returncode and "forbidden" in done.stderr.lower()
     report = json.dumps({**lab.get(REPORT, "node1"), "topologyPolicies": ["None"]})

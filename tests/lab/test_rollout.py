@@ -90,7 +90,7 @@ def set_budget(lab, available):
 @contextlib.contextmanager
 def watched(kind, path):
     """Every value that the API server holds meanwhile, filled in at the end."""
-    kubectl = [LAB_DIR / "k8s/bin/kubectl", "--kubeconfig", KUBECONFIG]
+    kubectl = [LAB_DIR / "bin/kubectl", "--kubeconfig", KUBECONFIG]
     command = [*kubectl, "get", kind, "--watch", "-o", f'jsonpath={path}{{"\\n"}}']
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
         try:

@@ -1,11 +1,12 @@
 #!/bin/bash
 # boot.sh [N]: boot guest N (default 1) and wait for ssh.
-#   KERNEL=6.12  the newer kernel (default 6.1)
-#   GRUB=1       boot guest 1 through GRUB, which picks 6.12 and the arguments in its grub.cfg
+#   KERNEL=6.12  Debian 12's newer kernel
+#   GRUB=1       boot guest 1 through GRUB, which picks the newest kernel and the arguments in its grub.cfg
 #   CORES=4      cores per socket (default 3; always 2 sockets, 2 threads, 2 NUMA nodes)
 #   APPEND=...   extra kernel arguments
 #   DISKS="a b"  serial numbers of the blank disks, from vdb on (default: data)
 #   FRESH=1      throw the guest's disks away first
+#   BOOT_SECONDS after which a guest that does not answer counts as hung (default 300)
 #   LOADVM=tag   resume from a snapshot made with: monitor.sh N savevm tag
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
@@ -14,7 +15,7 @@ cores=${CORES:-3}
 cd "$LAB_DIR"
 running "node$n" && exit 0
 if [ -n "${FRESH:-}" ]; then rm -f "node$n.qcow2" "node$n"-*.qcow2; fi
-[ -f "node$n.qcow2" ] || qemu-img create -q -f qcow2 -F raw -b base.img "node$n.qcow2"
+[ -f "node$n.qcow2" ] || qemu-img create -q -f qcow2 -F raw -b "$IMAGE/base.img" "node$n.qcow2"
 disks=()
 for disk in ${DISKS:-data}; do
     [ -f "node$n-$disk.qcow2" ] || qemu-img create -q -f qcow2 "node$n-$disk.qcow2" 2G
@@ -22,9 +23,10 @@ for disk in ${DISKS:-data}; do
     disks+=(-device "virtio-blk-pci,drive=$disk,serial=$disk")
 done
 
-start=(-kernel "vmlinuz-${KERNEL:-6.1}" -initrd "initrd-${KERNEL:-6.1}")
+kernel=${KERNEL:-$(cat "$IMAGE/oldest-kernel")}
+start=(-kernel "$IMAGE/vmlinuz-$kernel" -initrd "$IMAGE/initrd-$kernel")
 start+=(-append "root=/dev/vda rw quiet $KERNEL_ARGUMENTS systemd.hostname=node$n ${APPEND:-}")
-if [ -n "${GRUB:-}" ]; then start=(-kernel grub.img); fi
+if [ -n "${GRUB:-}" ]; then start=(-kernel "$IMAGE/grub.img"); fi
 
 launch() {
     qemu-system-x86_64 -machine q35 -accel tcg,thread=multi -cpu Nehalem \
@@ -52,11 +54,15 @@ keep_a_quota() {
         else echo +cpu > cgroup.subtree_control; mkdir -p lab; echo 100000 > lab/cpu.max; fi'
 }
 
-# A crash of QEMU before the kernel starts is no fault of the product.
-for _ in 1 2 3; do
+# Once may be the emulator's doing. Twice may be the product's, and must not be hidden.
+for attempt in 1 2; do
     launch
-    wait_for 600 answered_or_dead
-    if running "node$n"; then keep_a_quota; exit 0; fi
-    echo "QEMU died while booting node$n" >&2
+    what=died
+    wait_for "${BOOT_SECONDS:-300}" answered_or_dead || what=hung
+    if [ $what != hung ] && running "node$n"; then keep_a_quota; exit 0; fi
+    stop "node$n"
+    console=$LAB_DIR/log/node$n-console-$attempt.log
+    mv "log/node$n-console.log" "$console"
+    echo "node$n $what at boot, on attempt $attempt of 2. Its console is in $console" >&2
 done
 exit 1

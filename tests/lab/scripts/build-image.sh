@@ -1,35 +1,21 @@
 #!/bin/bash
-# Build the guest's root disk, kernels and initrds. Needs root and a Debian 12 host.
+# Build GUEST's root disk, kernels and initrds. Needs root and a Debian 12 host.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
-R=$LAB_DIR/rootfs
-
-[ -x "$LAB_DIR/k8s/bin/kubelet" ] || micromamba create -y -p "$LAB_DIR/k8s" -c conda-forge \
-    kubernetes-{node,server,client}="$K8S_VERSION"
+"$HERE/build-root.sh"
 [ -f "$LAB_DIR/pki/ssh_key" ] || ssh-keygen -q -t ed25519 -N '' -C lab -f "$LAB_DIR/pki/ssh_key"
-
-packages=$(grep -e '^ *--include=' "$0")
-if [ "$(cat "$LAB_DIR/rootfs.done" 2>/dev/null)" != "$packages" ]; then
-    rm -rf --one-file-system "$R"
-    # A short module list keeps the initrd small; unpacking it is slow under emulation.
-    mmdebstrap --variant=minbase \
-        --include=systemd,systemd-sysv,udev,dbus,libpam-systemd,kmod,openssh-server,python3,sudo \
-        --include=containerd,runc,crun,containernetworking-plugins,iptables,iproute2,procps,curl \
-        --include=fio,lvm2,mdadm,cryptsetup-bin,fdisk,e2fsprogs,busybox-static,zstd \
-        --include=grub-pc-bin,grub2-common,irqbalance,tuned \
-        --include=linux-image-amd64,linux-image-6.12-amd64 \
-        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-        --dpkgopt=force-unsafe-io \
-        --setup-hook='mkdir -p "$1/etc/initramfs-tools/conf.d"' \
-        --setup-hook='echo MODULES=list > "$1/etc/initramfs-tools/conf.d/lab"' \
-        --setup-hook='mkdir -p "$1/usr/share/initramfs-tools/modules.d"' \
-        --setup-hook='printf "virtio_pci\nvirtio_blk\next4\ncrc32c_generic\n" > "$1/usr/share/initramfs-tools/modules.d/lab"' \
-        bookworm "$R"
-    echo "$packages" > "$LAB_DIR/rootfs.done"
-fi
+rm -rf --one-file-system "$IMAGE"
+mkdir -p "$IMAGE"
+R=$IMAGE/root
+cp -a "$LAB_DIR/rootfs-$RELEASE" "$R"
 
 put() { mkdir -p "$(dirname "$R$1")"; cat > "$R$1"; }
-install -m755 "$LAB_DIR/k8s/bin/kubelet" "$R/usr/bin/kubelet"
+install -m755 "$(kubernetes "$KUBELET_VERSION")/kubelet" "$R/usr/bin/"
+if [ "$CONTAINERD_FROM" = sid ]; then
+    mmdebstrap --variant=extract --include=containerd sid "$IMAGE/sid"
+    install -m755 "$IMAGE"/sid/usr/bin/{containerd*,ctr} "$R/usr/bin/"
+    rm -rf --one-file-system "$IMAGE/sid"
+fi
 put /root/.ssh/authorized_keys < "$LAB_DIR/pki/ssh_key.pub"
 # An ordinary account with sudo, and one without.
 for user in ops guest; do
@@ -69,6 +55,7 @@ runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
 SystemdCgroup = true
 E
+echo "BinaryName = \"$RUNTIME\"" >> "$R/etc/containerd/config.toml"
 mkdir -p "$R/etc/kubernetes/manifests"
 # The unit layout of a kubeadm node: no --config-dir, and flags from two environment files.
 put /usr/lib/systemd/system/kubelet.service <<'E'
@@ -95,6 +82,15 @@ ExecStart=
 ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 E
 echo 'KUBELET_EXTRA_ARGS=' | put /etc/default/kubelet
+if [ "$KUBELET_VERSION" != "$K8S_VERSION" ]; then
+    install -m755 "$(kubernetes "$KUBELET_VERSION")/kubeadm" "$R/usr/bin/"
+    install -m755 -Dt "$R/root/upgrade" "$(kubernetes "$K8S_VERSION")"/kube{adm,let}
+    echo net.ipv4.ip_forward=1 | put /etc/sysctl.d/lab.conf
+    # As kubeadm's packages have it: kubelet starts and fails until the node joins.
+    sed -i /^ConditionPathExists/d "$R/usr/lib/systemd/system/kubelet.service"
+    sed -i 's|=--kubeconfig|=--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig|' \
+        "$R/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
+fi
 systemctl -q --root="$R" enable systemd-networkd kubelet containerd ssh
 systemctl -q --root="$R" mask apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer \
     e2scrub_reap.service fstrim.timer systemd-networkd-wait-online.service fio.service \
@@ -103,10 +99,12 @@ systemctl -q --root="$R" mask apt-daily.timer apt-daily-upgrade.timer e2scrub_al
 systemctl -q --root="$R" disable irqbalance tuned
 python3 "$HERE/make-oci.py" "$R/bin/busybox" "$R/root/images.tar"
 
-for kernel in 6.1 6.12; do
-    cp "$R/boot/vmlinuz-$kernel".* "$LAB_DIR/vmlinuz-$kernel"
-    cp "$R/boot/initrd.img-$kernel".* "$LAB_DIR/initrd-$kernel"
+kernels=$(ls -v "$R/boot" | sed -n 's/^vmlinuz-\([0-9]*\.[0-9]*\).*/\1/p')
+for kernel in $kernels; do
+    cp "$R/boot/vmlinuz-$kernel".* "$IMAGE/vmlinuz-$kernel"
+    cp "$R/boot/initrd.img-$kernel".* "$IMAGE/initrd-$kernel"
 done
+sed -n 1p <<< "$kernels" > "$IMAGE/oldest-kernel"
 # For GRUB=1: a GRUB that QEMU starts in place of a kernel, and that reads the guest's own grub.cfg.
 # The first menu gives the command line that update-grub would, which cannot run outside the guest.
 put /etc/default/grub <<E
@@ -118,7 +116,7 @@ GRUB_DISABLE_RECOVERY=true
 GRUB_CMDLINE_LINUX="$KERNEL_ARGUMENTS systemd.hostname=node1"
 GRUB_CMDLINE_LINUX_DEFAULT="quiet"
 E
-newest=$(basename "$R"/boot/vmlinuz-6.12.*)
+newest=$(basename "$R/boot/vmlinuz-$kernel".*)
 put /boot/grub/grub.cfg <<E
 set timeout=0
 menuentry Debian {
@@ -127,8 +125,8 @@ menuentry Debian {
 }
 E
 cp -r "$R/usr/lib/grub/i386-pc" "$R/boot/grub/"
-chroot "$R" grub-mkimage -O i386-pc -p '(hd0)/boot/grub' biosdisk ext2 > "$LAB_DIR/grub.img"
+chroot "$R" grub-mkimage -O i386-pc -p '(hd0)/boot/grub' biosdisk ext2 > "$IMAGE/grub.img"
 
-rm -f "$LAB_DIR/base.img" "$LAB_DIR"/node*.qcow2
-mke2fs -q -t ext4 -E lazy_itable_init=0,lazy_journal_init=0 -d "$R" "$LAB_DIR/base.img" 6G
-image_recipe > "$LAB_DIR/base.recipe"
+mke2fs -q -t ext4 -E lazy_itable_init=0,lazy_journal_init=0 -d "$R" "$IMAGE/base.img" 6G
+rm -rf --one-file-system "$R"
+image_recipe > "$IMAGE/recipe"

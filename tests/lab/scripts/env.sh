@@ -2,17 +2,25 @@
 # shellcheck shell=bash
 HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 LAB_DIR=${LAB_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/nodetune-lab}
-K8S_VERSION=${K8S_VERSION:-1.34.3}
+. "$HERE/guests.sh"
+IMAGE=$LAB_DIR/images/$GUEST
 API_PORT=${API_PORT:-16443}
 ETCD_PORT=${ETCD_PORT:-12379}
 SSH_PORT_BASE=${SSH_PORT_BASE:-12220} # guest N listens on base + N
 KERNEL_ARGUMENTS="console=ttyS0 net.ifnames=0 mitigations=off"
-export PATH="$LAB_DIR/k8s/bin:$PATH"
+export PATH="$LAB_DIR/bin:$PATH"
 export KUBECONFIG="$LAB_DIR/pki/admin.kubeconfig"
 mkdir -p "$LAB_DIR"/{log,run,pki}
 
 # image_recipe: changes whenever the image would be built differently.
-image_recipe() { cat "$HERE/build-image.sh" "$HERE/make-oci.py" | sha256sum; }
+image_recipe() { cat "$HERE"/{guests.sh,build-root.sh,build-image.sh,make-oci.py} | sha256sum; }
+
+# kubernetes VERSION: fetch its programs if need be, and print their folder.
+kubernetes() {
+    [ -x "$LAB_DIR/k8s-$1/bin/kubelet" ] || micromamba create -y -q -p "$LAB_DIR/k8s-$1" \
+        -c conda-forge kubernetes-{node,server,client}="$1" >&2
+    echo "$LAB_DIR/k8s-$1/bin"
+}
 
 # node_ssh N COMMAND...: run a command as root in guest N.
 node_ssh() {

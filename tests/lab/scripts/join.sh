@@ -11,15 +11,16 @@ if ! running "tunnel$n"; then
         > "$LAB_DIR/log/tunnel$n.log" 2>&1 < /dev/null &
     echo $! > "$LAB_DIR/run/tunnel$n.pid"
 fi
-node_ssh "$n" 'cat > /etc/kubernetes/ca.crt' < "$LAB_DIR/pki/ca.crt"
-# As with kubeadm, kubelet's main file does not exist before the node joins.
-node_ssh "$n" 'mkdir -p /var/lib/kubelet; cd /var/lib/kubelet
-    [ -f config.yaml ] || { cat > config.yaml; echo KUBELET_KUBEADM_ARGS=\"--v=0\" > kubeadm-flags.env; }' \
-    < "$HERE/kubelet-config.yaml"
-node_ssh "$n" 'umask 077; cat > /etc/kubernetes/kubelet.conf' < "$LAB_DIR/pki/node$n.kubeconfig"
-# RUNTIME=crun starts containers with it, in place of runc.
-[ -z "${RUNTIME:-}" ] || node_ssh "$n" "grep -q BinaryName /etc/containerd/config.toml ||
-    { echo 'BinaryName = \"$RUNTIME\"' >> /etc/containerd/config.toml; systemctl restart containerd; }"
+if [ "$KUBELET_VERSION" != "$K8S_VERSION" ]; then
+    "$HERE/kubeadm-join.sh" "$n"
+else
+    node_ssh "$n" 'mkdir -p /etc/kubernetes/pki; cat > /etc/kubernetes/pki/ca.crt' < "$LAB_DIR/pki/ca.crt"
+    # As with kubeadm, kubelet's main file does not exist before the node joins.
+    node_ssh "$n" 'mkdir -p /var/lib/kubelet; cd /var/lib/kubelet
+        [ -f config.yaml ] || { cat > config.yaml; echo KUBELET_KUBEADM_ARGS=\"--v=0\" > kubeadm-flags.env; }' \
+        < "$HERE/kubelet-config.yaml"
+    node_ssh "$n" 'umask 077; cat > /etc/kubernetes/kubelet.conf' < "$LAB_DIR/pki/node$n.kubeconfig"
+fi
 node_ssh "$n" 'set -e
     # A guest booted with cgroup v1 gets the cgroupfs driver.
     if [ "$(stat -fc %T /sys/fs/cgroup)" = tmpfs ] && [ ! -f /root/imported ]; then

@@ -5,7 +5,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication:
   anonymous: {enabled: false}
   webhook: {enabled: true}
-  x509: {clientCAFile: /etc/kubernetes/ca.crt}
+  x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
 authorization: {mode: Webhook}
 staticPodPath: /etc/kubernetes/manifests
 makeIPTablesUtilChains: false

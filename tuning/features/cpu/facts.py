@@ -32,14 +32,15 @@ _UNIT_DIRS = (
     "/run/systemd/system",
     "/usr/lib/systemd/system",
 )
+_DAEMONS = ("kubelet", "containerd", "crio", "docker")
+_SLICE = re.compile(r"^\s*Slice\s*=\s*(\S+)", re.MULTILINE)
 _PROPERTY = re.compile(rf"^\s*({layout.CPUS}|{layout.MEMS}|{layout.WEIGHT})\s*=", re.MULTILINE)
 
 
 def read(probe: Probe) -> None:
     machine, system = probe.machine, probe.snapshot.system
     scheme = pod_scheme(probe.snapshot.kubelet)
-    slices = (name for name in machine.names(ROOT) if name.endswith(".slice"))
-    tops = [name for name in slices if name != scheme.top and layout.is_safe_name(name)]
+    tops = sorted(_top_slices(machine) - {scheme.top})
     names = sorted({*layout.HOST_UNITS, *tops, scheme.top, scheme.burstable, scheme.best_effort})
     units = list(filter(layout.is_unit, names)) if system.cgroup_version == 2 else [layout.V1_HOST]
     system = replace(
@@ -52,6 +53,16 @@ def read(probe: Probe) -> None:
     probe.snapshot = replace(probe.snapshot, system=system)
     probe.targets += [Target(Kind.CGROUP, unit, name) for unit in units for name in CPUSET_FILES]
     _read_reservation(probe)
+
+
+def _top_slices(machine: Machine) -> set[str]:
+    """Also those that have yet to start, as EKS's runtime.slice has when user data runs."""
+    names = [name for home in (ROOT, *_UNIT_DIRS) for name in machine.names(home)]
+    for unit in (f"{home}/{daemon}.service" for home in _UNIT_DIRS for daemon in _DAEMONS):
+        for path in (unit, *machine.glob(f"{unit}.d/*.conf")):
+            names += _SLICE.findall(machine.value(path))
+    stems = (re.split(r"-|\.slice$", name)[0] for name in names if name.endswith(".slice"))
+    return {f"{stem}.slice" for stem in stems if layout.is_safe_name(stem)}
 
 
 def _read_reservation(probe: Probe) -> None:

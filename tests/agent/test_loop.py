@@ -83,3 +83,23 @@ def test_what_needs_a_restart_is_reported_once(node, agent, caplog):
     agent.round()
     assert caplog.text.count("kubelet did not start with") == 1
     assert node.faults()["kubelet reservedSystemCPUs"] == "drift"
+
+
+def test_a_start_without_the_flag_is_reported_until_one_with_it(node, agent):
+    agent.round()
+    TAMPERING["flag"](node)  # as an installer that rewrites its flags, and restarts at once
+    node.start("kubelet.service")
+    agent.round()
+    assert ["started without --config-dir" in each for each in agent.status.faults] == [True]
+    node.start("kubelet.service")
+    agent.round()
+    assert agent.status.faults == []
+
+
+def test_a_start_with_another_folder_is_not_taken_for_ours(node, agent):
+    node.put(fake.FLAGS, "KUBELET_EXTRA_ARGS=--config-dir=/etc/other\n")
+    node.start("kubelet.service")
+    node.put(fake.FLAGS, f"KUBELET_EXTRA_ARGS=--config-dir={layout.CONFIG_DIR}\n")
+    agent.round()
+    assert "started without --config-dir" in agent.status.faults[0]
+    assert node.faults()["kubelet reservedSystemCPUs"] == "drift"

@@ -7,8 +7,9 @@ import pytest
 
 from tests.support import fake_node as fake
 from tests.support.fake_node import MINIMAL
-from tuning.engine import diff
-from tuning.model.intent import Intent, Isolated, KubeletIntent
+from tuning.engine import diff, planner
+from tuning.model import layout
+from tuning.model.intent import Intent, Isolated, KubeletIntent, Reserved
 
 ISOLCPUS = "/sys/devices/system/cpu/isolated"
 ISOLATING = replace(MINIMAL, isolated=Isolated(numa_nodes=frozenset({1})))
@@ -56,3 +57,51 @@ def test_a_restart_names_the_pinned_pods(node):
     restarting = replace(static, kubelet=KubeletIntent("static", eviction_memory_bytes=200 << 20))
     assert "may refuse one: kube-system/pinned." in warnings(node, restarting)
     assert "pinned" not in warnings(node, static)
+
+
+CONFINED = replace(MINIMAL, reserved=Reserved(cpuset=frozenset({0, 1}), confine=True))
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "cpus", "escapes"),
+    [
+        ("/mine", "0-7", True),
+        ("/docker/abc", "2", True),
+        ("/mine", "1", False),
+        (f"/kubepods.slice/kubepods-pod{'a' * 32}.slice", "2-7", False),
+    ],
+)
+def test_a_host_task_that_escapes_its_slices_fails_verify(node, cgroup, cpus, escapes):
+    node.apply(CONFINED)
+    node.add_process(7, "backup", cpus=cpus)
+    node.put("/proc/7/cgroup", f"0::{cgroup}\n")
+    assert node.faults() == ({"host tasks outside CPUs 0-1": "drift"} if escapes else {})
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("/etc/systemd/system/runtime.slice", "[Unit]\n"),
+        ("/usr/lib/systemd/system/runtime-daemons.slice", ""),
+        ("/etc/systemd/system/containerd.service.d/00.conf", "[Service]\nSlice=runtime.slice\n"),
+        ("/usr/lib/systemd/system/kubelet.service", "[Service]\nSlice = runtime-k8s.slice\n"),
+    ],
+)
+def test_a_slice_that_starts_after_the_apply_is_born_confined(node, path, text):
+    node.put(path, text)
+    node.put("/usr/lib/systemd/system/-.slice", "")
+    node.apply(CONFINED)
+    node.add_cgroup("runtime.slice")
+    assert (node.cpus("runtime.slice"), node.faults()) == ("0-1", {})
+    assert not node.glob(f"{layout.UNIT_DIR}/[-.]*")
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("1.30.3", 1), ("1.31.4", 1), ("1.32.3", 0)])
+def test_an_older_kubelet_keeps_options_that_a_drop_in_unsets(node, version, is_refused):
+    node.version = f"Kubernetes v{version}"
+    static = "cpuManagerPolicy: static\ncpuManagerPolicyOptions: {full-pcpus-only: 'true'}\n"
+    node.put(fake.MAIN, fake.HEADER + static)
+    unpinned = replace(MINIMAL, kubelet=KubeletIntent("none"))
+    conflicts = planner.plan(unpinned, node.look()[0], fake.DIGEST).conflicts
+    cause = f"{fake.MAIN} overrides cpuManagerPolicyOptions"
+    assert [cause in each.cause for each in conflicts] == [True] * is_refused

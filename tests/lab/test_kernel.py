@@ -120,16 +120,25 @@ def test_a_pod_gets_huge_pages_on_its_numa_node(lab):
     lab.delete_pods()
 
 
-def test_verify_sees_huge_pages_that_kubelet_has_not_counted(lab):
-    def found():
-        return faults(lab.nodetune("verify", PROFILE, "--kubeconfig", KUBECONFIG, exits=None))
-
+def test_a_node_that_boots_while_paused_has_its_huge_pages_and_no_other_knob(lab):
     lab.nodetune("pause")
     lab.reboot()
+    lab.wait_for_kubelet()
+    assert lab.ssh(f"cat {PAGES.format(1, 'nr')} /proc/sys/vm/stat_interval").split() == ["32", "1"]
     lab.nodetune("resume")
-    uncounted = ("Node allocatable memory", "Node allocatable hugepages-2Mi")
-    becomes(found, dict.fromkeys(uncounted, "drift"))
-    lab.ssh("systemctl restart kubelet")
+    eventually(lambda: lab.assert_verified(PROFILE, "--kubeconfig", KUBECONFIG))
+
+
+def test_verify_sees_huge_pages_that_kubelet_has_not_counted(lab):
+    def found():
+        return faults(lab.nodetune("verify", PROFILE, exits=None))
+
+    lab.nodetune("pause")
+    lab.ssh(f"echo 0 > {PAGES.format(1, 'nr')}")
+    lab.restart_kubelet()
+    lab.nodetune("resume")
+    becomes(found, {"huge pages that kubelet offers": "drift"})
+    lab.restart_kubelet()
     becomes(found, {})
 
 

@@ -18,8 +18,6 @@ from tests.lab.harness import (
 )
 from tests.lab.pod_story import MARKINGS, ONE_CPU, quotas
 
-pytestmark = [pytest.mark.lab, pytest.mark.full]
-
 # systemd, Python, containerd, the container's runtime and kubelet, as the guest must report them.
 GUESTS = {
     "debian13": ("257", "3.13", "1.7", "runc", "1.32"),
@@ -79,6 +77,8 @@ def assert_tuned(lab):
     assert "300" in lab.ssh("cat /sys/fs/cgroup/kubepods.slice/io.bfq.weight")
 
 
+@pytest.mark.lab
+@pytest.mark.full
 class TestPlatform:
     def test_apply(self, lab, guest):
         if guest == "kubeadm":

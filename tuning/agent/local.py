@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 from tuning.engine.bookkeeping import after_hot_plug, after_reboot
@@ -80,6 +81,7 @@ def boot(machine: Machine, program: bytes) -> tuple[Outcome, str]:
     is_off = ledger.current.switched_off
     terms = Terms(allow_drain=True, unattended=True, booting=True, switched_off=is_off)
     if snapshot.paused and not _has_kernel_switch(machine):
+        _take_huge_pages(machine, ledger)
         return Outcome(Result.SKIPPED), ledger.current.untuned
     if is_off:
         reason = _SWITCHED_OFF
@@ -94,6 +96,18 @@ def boot(machine: Machine, program: bytes) -> tuple[Outcome, str]:
         except InputError as error:
             reason = f"the profile did not fit at boot: {error}"
     return converge(machine, program, intent, replace(terms, untuned=reason), found), reason
+
+
+def _take_huge_pages(machine: Machine, ledger: Ledger) -> None:
+    """Even while paused: kubelet counts them once, and kills the pods that it has none for."""
+    from tuning.features.kernel.drivers import KernelDriver
+    from tuning.features.kernel.knobs import huge_page_parts
+
+    driver = KernelDriver(machine)
+    for setting in ledger.current.settings:
+        if huge_page_parts(setting.target) and driver.read(setting.target) == "0":
+            with contextlib.suppress(HostError, OSError):  # `verify` tells of a shortfall
+                driver.write(setting.target, setting.value)
 
 
 def switch(machine: Machine, program: bytes, on: bool, allow_drain: bool) -> Outcome:

@@ -53,9 +53,12 @@ def pod_uid_in(cgroup: str) -> str:
 def affinities(machine: Machine, processes: list[Process]) -> tuple[Affinity, ...]:
     names: dict[tuple[IdSet, str], dict[str, None]] = {}
     for process in processes:
-        uid = pod_uid_in(machine.value(f"/proc/{process.pid}/cgroup"))
-        for thread in machine.names(f"/proc/{process.pid}/task"):
-            status = machine.value(f"/proc/{process.pid}/task/{thread}/status")
+        home = f"/proc/{process.pid}"
+        uid = pod_uid_in(machine.value(f"{home}/cgroup"))
+        statuses = [machine.value(f"{home}/task/{e}/status") for e in machine.names(f"{home}/task")]
+        # A container's first process is born as host work, and may have moved meanwhile.
+        uid = uid or pod_uid_in(machine.value(f"{home}/cgroup"))
+        for status in statuses:
             match = re.search(r"^Cpus_allowed_list:\s*(\S+)", status, re.MULTILINE)
             if match:
                 examples = names.setdefault((parse_list(match[1]), uid), {})

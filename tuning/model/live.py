@@ -63,6 +63,7 @@ class Live:
     io: IoFacts = field(default_factory=IoFacts)
     fixed_irqs: dict[str, IdSet] = field(default_factory=dict)  # those that only the kernel moves
     control_plane: Optional[Impact] = None  # the least that stops an API server or etcd here
+    kubelet_huge_page_bytes: Optional[int] = None  # the Node's capacity
     idle_classes: tuple[str, ...] = ()  # QoS classes' cgroups that have cpu.idle set
     unmoved_irqs: tuple[UnmovedIrq, ...] = ()
 

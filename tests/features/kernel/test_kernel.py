@@ -513,3 +513,18 @@ def test_masks(cpus, mask):
 def test_one_size_in_any_spelling_is_no_clash(key, size):
     assert clashes([f"{key}=1G"], [f"{key}={size}"]) == []
     assert clashes([f"{key}=2M"], [f"{key}={size}"]) == [f"{key}={size}"]
+
+
+def test_a_paused_node_boots_with_its_huge_pages_and_no_other_knob(node):
+    node.apply(tuned(huge_pages=(HugePages(MIB2, 6),), transparent_huge_pages="never"))
+    local.set_paused(node, True)
+    boot(node)
+    assert (node.value(pages(0)), node.value(pages(1))) == ("3", "3")
+    assert "[never]" not in node.value(fake.THP)
+
+
+@pytest.mark.parametrize(("offered", "is_fault"), [("12Mi", False), ("0", True), ("14Mi", True)])
+def test_pages_that_kubelet_has_not_counted_fail_verify(node, offered, is_fault):
+    node.apply(tuned(huge_pages=(HugePages(MIB2, 6),)))
+    node.node_object["status"] = {"capacity": {"memory": "16Gi", "hugepages-2Mi": offered}}
+    assert node.faults() == ({"huge pages that kubelet offers": "drift"} if is_fault else {})

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Mapping
 
 from tuning.features.cpu.reservation import for_kubelet, in_force
+from tuning.model import layout
 from tuning.model.allocation import RESERVATION_ANNOTATION, Allocation, Reservation
-from tuning.model.idset import EMPTY, format_list, union
+from tuning.model.idset import EMPTY, format_list, parse_list, union
 from tuning.model.intent import ISOLATED, RESERVED, SHARED
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.setting import APPLY, Change, Check, Status, Target, drift_check
+from tuning.model.setting import APPLY, Change, Check, Kind, Status, Target, drift_check
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
+
+_IN_A_SLICE = "Start them in a systemd slice, and run `nodetune apply`."
 
 
 def checks(
@@ -19,6 +22,7 @@ def checks(
 ) -> Iterator[Check]:
     if desired.allocation:
         yield from _invariants(desired.allocation, snapshot.topology, live)
+        yield from _confinement(desired, desired.allocation, live, changes)
         yield from _load_balancing(desired, desired.allocation, snapshot)
         yield from _reservation(desired, snapshot, live)
 
@@ -40,8 +44,21 @@ def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Itera
             for name in each.examples
         ]
         found = ", ".join(intruders) or "none"
-        advice = "Start them in a systemd slice, and run `nodetune apply`."
-        yield drift_check("tasks on isolated CPUs", not intruders, "none", found, advice)
+        yield drift_check("tasks on isolated CPUs", not intruders, "none", found, _IN_A_SLICE)
+
+
+def _confinement(
+    desired: Desired, allocation: Allocation, live: Live, changes: Mapping[Target, Change]
+) -> Iterator[Check]:
+    """A cgroup that somebody made at the root is under none of the slices that we hold."""
+    held = {each.target: each.value for each in desired.settings}
+    host = held.get(Target(Kind.CGROUP, "system.slice", layout.CPUS))
+    if host and not any(each.attribute == layout.CPUS for each in changes):
+        outside = union(allocation.cpus.values()) - parse_list(host)
+        tasks = (each for each in live.affinities if not each.pod_uid and each.cpus & outside)
+        names = (n for e in tasks if not e.cpus & allocation.cpus[ISOLATED] for n in e.examples)
+        if found := ", ".join(names):
+            yield drift_check(f"host tasks outside CPUs {host}", False, "none", found, _IN_A_SLICE)
 
 
 def _load_balancing(

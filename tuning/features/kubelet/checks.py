@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
+from tuning.model.quantity import exact_bytes
 from tuning.model.setting import Change, Check, Kind, Setting, Status, Target, drift_check
 from tuning.model.snapshot import Kubelet, Snapshot
 
@@ -17,6 +18,12 @@ def checks(
             yield _field_check(setting, snapshot.kubelet)
     if snapshot.kubelet.joined:
         yield _kubelet_health(snapshot, live)
+    counted = live.kubelet_huge_page_bytes
+    if desired.intent and desired.intent.kernel.huge_pages and counted is not None:
+        held = sum(node.hugepage_bytes for node in snapshot.topology.nodes)
+        advice = f"Restart {snapshot.kubelet.unit}: it counts them as it starts."
+        sizes = exact_bytes(held), exact_bytes(counted)
+        yield drift_check("huge pages that kubelet offers", held == counted, *sizes, advice)
     for name in live.idle_classes if desired.intent else ():
         advice = "Set it to 0: kubelet cannot write an idle cgroup's weight, and may not restart."
         yield drift_check(f"{name} cpu.idle", False, "0", "1", advice)

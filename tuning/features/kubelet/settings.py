@@ -134,11 +134,13 @@ def _overridden(ours: Fields, kubelet: Kubelet) -> Iterator[Problem]:
     for name in ours:
         if config[name] == if_we_won[name]:
             continue
+        last = max((path for path, held in kubelet.drop_ins.items() if name in held), default="")
         if name in kubelet.flags:
             culprit = f"the flag --{config_of.FIELDS[name][0]}"
+        elif last > layout.KUBELET_DROP_IN:
+            culprit = f"{kubelet.config_dir}/{last}"
         else:
-            paths = (path for path, fields in kubelet.drop_ins.items() if name in fields)
-            culprit = f"{kubelet.config_dir}/{max(paths, default='')}"
+            culprit = f"no drop-in can unset a value on {kubelet.version}, so {kubelet.main_file}"
         yield Problem(
             "reserved" if "eserved" in name else f"kubelet.{name}",
             f"{culprit} overrides {name}",

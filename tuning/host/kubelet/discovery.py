@@ -21,7 +21,7 @@ from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
 from tuning.model.kube.installers import INSTALLERS, UNKNOWN_PROGRAM, Installer, installer_of
-from tuning.model.kube.kubelet_config import merge_layers
+from tuning.model.kube.kubelet_config import merge_layers, minor_version
 from tuning.model.ledger import Ledger
 from tuning.model.pod_scheme import PodScheme
 from tuning.model.setting import Impact, Kind
@@ -90,6 +90,17 @@ def find_credentials(machine: Machine) -> tuple[str, str | None]:
     if "kubeconfig" not in named:
         raise HostError("kubelet has no kubeconfig")
     return named["kubeconfig"], named.get("hostname-override")
+
+
+def started_config_dir(machine: Machine) -> str | None:
+    """The running kubelet's --config-dir: empty for none, and None until a kubelet runs."""
+    unit = find_unit(machine, [])
+    if not (unit and unit.main_pid):
+        return None
+    is_built = _installer(unit).units
+    own = split_flags(processes.arguments(machine, unit.main_pid))
+    flags = _flags(machine, unit, []) if is_built else own
+    return dict(flags).get("config-dir", "").rstrip("/") if flags else None
 
 
 def _control_plane(machine: Machine, running: list[processes.Process]) -> Impact | None:
@@ -175,12 +186,12 @@ def _drop_ins(
 
 def _running(machine: Machine, kubelet: Kubelet, flags: Flags) -> Fields:
     drop_ins: dict[str, Fields] = {}
-    if dict(flags).get("config-dir"):
-        drop_ins = kubelet.drop_ins
-        if machine.exists(layout.STARTED_DROP_INS):
-            drop_ins = _drop_ins(machine, layout.STARTED_DROP_INS, [], with_ours=True)
+    if directory := dict(flags).get("config-dir", "").rstrip("/"):
+        is_copied = directory == kubelet.config_dir and machine.exists(layout.STARTED_DROP_INS)
+        home = layout.STARTED_DROP_INS if is_copied else directory
+        drop_ins = _drop_ins(machine, home, [], with_ours=is_copied)
     main = kubelet.main if kubelet.main_file else None
-    return merge_layers(main, drop_ins, _flag_fields(flags, []))
+    return merge_layers(main, drop_ins, _flag_fields(flags, []), minor_version(kubelet))
 
 
 def _cgroup_driver(machine: Machine, kubelet: Kubelet) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import struct
@@ -20,6 +21,7 @@ from tuning.model.topology import Topology
 
 API_VERSION = "kubelet.config.k8s.io/v1beta1"
 KIND = "KubeletConfiguration"
+NULL_DELETES_SINCE = 32  # an older kubelet's drop-ins can delete only each other's values
 
 # The fields that nodetune reasons about: the flag that sets each, and its default.
 FIELDS: dict[str, tuple[str, Any]] = {
@@ -68,14 +70,18 @@ def merge_patch(base: Any, patch: Any) -> Any:
     return merged
 
 
-def merge_layers(main: Fields | None, drop_ins: dict[str, Fields], flags: Fields) -> Fields:
+def merge_layers(
+    main: Fields | None, drop_ins: dict[str, Fields], flags: Fields, minor: int | None = None
+) -> Fields:
     """Defaults, the main file, drop-ins in kubelet's order, then flags."""
     config = merge_patch({}, main or {})
     has_defaults = "evictionHard" not in config or config.get("mergeDefaultEvictionSettings")
     if main is not None and has_defaults:
         config["evictionHard"] = {**_DEFAULT_EVICTION, **config.get("evictionHard", {})}
-    for name in sorted(drop_ins, key=lambda path: path.split("/")):
-        config = merge_patch(config, drop_ins[name])
+    patches = [drop_ins[name] for name in sorted(drop_ins, key=lambda path: path.split("/"))]
+    if minor and minor < NULL_DELETES_SINCE:
+        patches = [functools.reduce(merge_patch, patches, {})]
+    config = functools.reduce(merge_patch, patches, config)
     if main is None:
         config.setdefault("evictionHard", _DEFAULT_EVICTION)
     gates = {**config.get("featureGates", {}), **flags.get("featureGates", {})}
@@ -104,7 +110,8 @@ def configured(kubelet: Kubelet, ours: Fields) -> Fields:
     drop_ins = dict(kubelet.drop_ins) if ours or kubelet.reads_config_dir else {}
     if ours:
         drop_ins[layout.KUBELET_DROP_IN] = ours
-    return merge_layers(kubelet.main if kubelet.main_file else None, drop_ins, kubelet.flags)
+    main = kubelet.main if kubelet.main_file else None
+    return merge_layers(main, drop_ins, kubelet.flags, minor_version(kubelet))
 
 
 def minor_version(kubelet: Kubelet) -> int | None:

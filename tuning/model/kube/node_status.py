@@ -80,6 +80,7 @@ class NodeFacts:
     reservation: Optional[str] = None  # the annotation's text
     kubelet_reserved: Amounts = field(default_factory=Amounts)
     batch_resources: tuple[str, ...] = ()  # those that the agent advertises
+    huge_page_bytes: Optional[int] = None  # as kubelet counted them; None until it has said
 
 
 def node_facts(node: dict[str, Any]) -> NodeFacts:
@@ -90,6 +91,10 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
         for name, parse in (("cpu", parse_millis), ("memory", parse_bytes))
     )
     annotations = node["metadata"].get("annotations", {})
+    pages = (parse_bytes(size) for name, size in capacity.items() if name.startswith("hugepages-"))
     return NodeFacts(
-        annotations.get(RESERVATION_ANNOTATION), Amounts(*gaps), published_status(node).resources
+        annotations.get(RESERVATION_ANNOTATION),
+        Amounts(*gaps),
+        published_status(node).resources,
+        sum(pages) if "memory" in capacity else None,
     )

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-node-python lint test-lab test-lab-full benchmark try lab-down generated
+.PHONY: demo test test-node-python lint test-lab test-lab-full test-platforms benchmark try lab-root lab-down generated
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,10 @@ test-lab: $(READY)
 test-lab-full: $(READY)
 	$(BIN)/pytest tests/lab -m lab -v --durations=0
 
+# One life of a tuned node, on GUEST or on each guest of tests/lab/scripts/guests.sh.
+test-platforms: $(READY)
+	$(BIN)/pytest tests/lab/test_platforms.py -m lab -v $(if $(GUEST),-k '[$(GUEST)]')
+
 benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.agent_cost
 	$(BIN)/python -m tests.benchmarks.api_writes
@@ -47,6 +51,9 @@ benchmark: $(READY)
 
 try: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" tests/lab/scripts/try.sh
+
+lab-root:
+	tests/lab/scripts/build-root.sh
 
 lab-down:
 	tests/lab/scripts/down.sh

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab.harness import ALL_CPUS, BURSTABLE, KUBECONFIG, becomes, eventually, impacts
 
-pytestmark = [pytest.mark.lab, pytest.mark.full]
+pytestmark = pytest.mark.lab
 
 MAIN = "/var/lib/kubelet/config.yaml"
 NONE = "version: 1\nreserved: {cpus: 2, memory: 300Mi}\n"
@@ -44,6 +44,7 @@ def test_a_configuration_that_kubelet_rejects_is_rolled_back(lab, before):
     assert (lab.state(), lab.pod_pids(), policies(lab)) == (before, pids, ["none", "None"])
 
 
+@pytest.mark.full
 def test_a_profile_that_running_pods_would_not_survive_is_refused(lab, before):
     lab.start_pods(big={"requests": {"cpu": "9"}})
     kubelet = lab.kubelet_pid()
@@ -54,6 +55,7 @@ def test_a_profile_that_running_pods_would_not_survive_is_refused(lab, before):
     lab.delete_pods("big")
 
 
+@pytest.mark.full
 def test_none_to_static(lab):
     lab.nodetune("apply", NONE)
     pids = lab.pod_pids()
@@ -68,6 +70,7 @@ def test_none_to_static(lab):
     }.items()
 
 
+@pytest.mark.full
 def test_static_survives_a_rewrite_of_the_main_file(lab):
     upgrade = (
         "kubeReserved: {memory: 77Mi}\nevictionHard: {memory.available: 5%}\n"
@@ -87,6 +90,7 @@ def test_static_survives_a_rewrite_of_the_main_file(lab):
     lab.ssh(f"cat /root/main.yaml > {MAIN}")
 
 
+@pytest.mark.full
 def test_back_to_none_needs_a_drain_while_pods_are_pinned(lab):
     assert "pinned pods would lose their place" in lab.nodetune("apply", NONE, exits=3)["error"]
     lab.nodetune("apply", NONE, "--allow", "drain")
@@ -94,12 +98,14 @@ def test_back_to_none_needs_a_drain_while_pods_are_pinned(lab):
     assert lab.pod_cpus() == {"web": "2-11", "pinned": "2-11"}
 
 
+@pytest.mark.full
 def test_remove_frees_containers_that_kubelet_had_pinned(lab, before):
     lab.nodetune("remove")
     assert lab.pod_cpus() == {"web": ALL_CPUS, "pinned": ALL_CPUS}
     assert lab.state() == before
 
 
+@pytest.mark.full
 def test_an_overriding_flag_is_named(lab):
     lab.ssh("echo KUBELET_EXTRA_ARGS=--reserved-cpus=5 > /etc/default/kubelet")
     error = lab.nodetune("plan", NONE, exits=2)["error"]

@@ -176,7 +176,6 @@ def test_a_live_change_and_its_rollback_restart_nothing(lab):
     assert (lab.pod_pids(), lab.kubelet_pid()) == (pids, kubelet)
 
 
-@pytest.mark.full
 def test_it_holds_through_a_reboot(lab):
     lab.reboot()
     becomes(lambda: set(lab.pod_cpus()), set(OLD_PODS), 300)

@@ -36,7 +36,7 @@ qos:
 colocation:
   batch: {cpuThreshold: 100%, window: 10s}
 blkio:
-  - {device: /dev/vdb, control: bfq, weights: {system: 500, shared: 300, reclaimed: 10}}
+  - {device: /dev/vdb, control: auto, weights: {system: 500, shared: 300, reclaimed: 10}}
 """
 PODS = {"own": "10-11", "web": "2-7", "job": "8-9"}
 
@@ -74,7 +74,7 @@ def assert_tuned(lab):
     becomes(lambda: pod_values(lab, "job"), ["300000 100000", str(64 << 20)])
     assert pod_values(lab, "web") == ["50000 100000", str(32 << 20)]
     assert lab.allocatable("cpu") == "10"
-    assert "300" in lab.ssh("cat /sys/fs/cgroup/kubepods.slice/io.bfq.weight")
+    assert " 300" in lab.ssh("cat /sys/fs/cgroup/kubepods.slice/io.*weight")
 
 
 @pytest.mark.lab

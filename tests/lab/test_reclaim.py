@@ -18,7 +18,7 @@ from tests.lab.harness import (
 from tests.lab.pod_story import MARKINGS, ONE_CPU
 from tests.support.machines import SHARED as SHARED_DATA
 
-pytestmark = [pytest.mark.lab, pytest.mark.full]
+pytestmark = pytest.mark.lab
 
 PROFILE = """version: 1
 reserved: {cpus: 2}
@@ -129,6 +129,7 @@ def test_the_scheduler_places_batch_pods_that_fit_and_no_other(lab, before):
     assert "× 80% −" in on_cluster(lab, "status", "node1")
 
 
+@pytest.mark.full
 def test_load_calls_the_loan_in_within_two_rounds_and_it_grows_back(lab):
     eventually(lambda: assert_borrows(lab))
     script = LOAD_FOR_TWO_ROUNDS.format(cgroup=cgroup_of(lab, "web"), job=lab.pod_pids()["job"])
@@ -137,6 +138,7 @@ def test_load_calls_the_loan_in_within_two_rounds_and_it_grows_back(lab):
     assert lab.pod_cpus()["web"] == SHARED
 
 
+@pytest.mark.full
 def test_kubelet_restarts_while_capacity_is_low_kill_no_pod(lab):
     lab.start_pods(big={"requests": {"cpu": "5"}})
     becomes(lambda: offered(lab), 3000)
@@ -149,6 +151,7 @@ def test_kubelet_restarts_while_capacity_is_low_kill_no_pod(lab):
     lab.delete_pods("big", "late")
 
 
+@pytest.mark.full
 def test_a_stopped_agent_offers_nothing_new_and_limits_outlast_a_reload(lab):
     becomes(lambda: offered(lab) > 3000, True)
     lab.ssh("systemctl stop nodetune-agent; systemctl daemon-reload")
@@ -157,6 +160,7 @@ def test_a_stopped_agent_offers_nothing_new_and_limits_outlast_a_reload(lab):
     becomes(lambda: offered(lab) > 3000, True)
 
 
+@pytest.mark.full
 def test_an_annotation_moves_pods_off_its_cores_and_its_removal_gives_them_back(lab):
     pids = lab.pod_pids()
     lab.kubectl("annotate", "node", "node1", f'{ANNOTATION}={{"resources": {{"cpu": "2"}}}}')
@@ -175,6 +179,7 @@ def test_an_annotation_moves_pods_off_its_cores_and_its_removal_gives_them_back(
     assert lab.pod_pids() == pids
 
 
+@pytest.mark.full
 def test_the_report_follows_a_dedicated_pod_and_fit_agrees_with_the_agent(lab):
     file = lab.home / "pod.json"
     file.write_text(json.dumps(lab.pod_manifest("db", ONE_CPU, MARKINGS["dedicated"])))
@@ -193,6 +198,7 @@ def test_the_report_follows_a_dedicated_pod_and_fit_agrees_with_the_agent(lab):
 
 
 @pytest.mark.parametrize("verb", [("label", REPORT, "node1", "a=b"), ("delete", REPORT, "node1")])
+@pytest.mark.full
 def test_one_node_cannot_write_anothers_report(lab, verb):
     kubectl = [LAB_DIR / "bin/kubectl", "--kubeconfig", LAB_DIR / "pki/node2.kubeconfig"]
     done = run([*kubectl, *verb], check=False)
@@ -202,6 +208,7 @@ def test_one_node_cannot_write_anothers_report(lab, verb):
     assert done.returncode and "ValidatingAdmissionPolicy" in done.stderr
 
 
+@pytest.mark.full
 def test_an_apply_folds_the_reservation_into_kubelets(lab):
     lab.kubectl("annotate", "node", "node1", f'{ANNOTATION}={{"reservedCPUs": "2-3"}}')
     becomes(lambda: lab.pod_cpus()["web"], "4-7")
@@ -212,6 +219,7 @@ def test_an_apply_folds_the_reservation_into_kubelets(lab):
     becomes(lambda: lab.pod_cpus()["web"], SHARED)
 
 
+@pytest.mark.full
 def test_a_quota_in_place_of_a_loan_and_eviction_under_memory_pressure(lab):
     by_quota = PROFILE.replace("{threshold: 75%}", "{threshold: 10%, policy: quota}")
     lab.nodetune("apply", by_quota)
@@ -231,6 +239,7 @@ def test_remove_takes_back_limits_capacity_and_the_report(lab, before):
     assert (lab.state(), lab.get(REPORT)["items"]) == (before, [])
 
 
+@pytest.mark.full
 def test_under_the_static_policies_quotas_work_and_the_report_is_kubelets(lab, before):
     static = (
         "version: 1\nreserved: {cpus: 2, memory: 300Mi}\n"

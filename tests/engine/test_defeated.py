@@ -9,7 +9,8 @@ from tests.support import fake_node as fake
 from tests.support.fake_node import MINIMAL
 from tuning.engine import diff, planner
 from tuning.model import layout
-from tuning.model.intent import Intent, Isolated, KubeletIntent, Reserved
+from tuning.model.errors import InputError
+from tuning.model.intent import BlockIo, Intent, Isolated, KubeletIntent, Reserved
 
 ISOLCPUS = "/sys/devices/system/cpu/isolated"
 ISOLATING = replace(MINIMAL, isolated=Isolated(numa_nodes=frozenset({1})))
@@ -105,3 +106,20 @@ def test_an_older_kubelet_keeps_options_that_a_drop_in_unsets(node, version, is_
     conflicts = planner.plan(unpinned, node.look()[0], fake.DIGEST).conflicts
     cause = f"{fake.MAIN} overrides cpuManagerPolicyOptions"
     assert [cause in each.cause for each in conflicts] == [True] * is_refused
+
+
+@pytest.mark.parametrize("version", ["247.3-7+deb11u5", "249.11-0ubuntu3.12"])
+def test_an_older_systemd_gets_iocost_since_it_erases_bfqs_weights(node, version):
+    def weighted(control):
+        return Intent(blkio=(BlockIo("device", "/dev/vda", {"shared": 300}, control),))
+
+    node.systemd = version
+    node.put(fake.SCHEDULER, "none [bfq]")
+    for control in ("bfq", None):
+        with pytest.raises(InputError, match="systemd is older than 251"):
+            node.order(weighted(control))
+    node.apply(weighted("auto"))
+    assert (node.value(f"{fake.CGROUP}/kubepods.slice/io.weight"), node.faults()) == (
+        "254:0 300",
+        {},
+    )

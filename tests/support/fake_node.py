@@ -64,6 +64,8 @@ class Killed(BaseException):
 
 
 class FakeNode(Machine):
+    systemd = "252.39-1"
+
     def __init__(self, root):
         super().__init__(root)
         self.clock, self.pid, self.version = 0.0, 100, "Kubernetes v1.34.1"
@@ -313,6 +315,8 @@ class FakeNode(Machine):
         if program == "journalctl":
             after = re.search(r"--after-cursor=(\d+)", " ".join(command))
             return "\n".join(self.log[int(after[1]) :]) if after else f"-- cursor: {len(self.log)}"
+        if command[-1] == "--property=Version":
+            return f"Version={self.systemd}"
         if verb == "show":
             return "\n\n".join(map(self._shown, command[4:]))
         self._step(*command)

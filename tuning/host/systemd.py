@@ -1,6 +1,8 @@
 """systemd, through systemctl."""
 
 import contextlib
+import functools
+import re
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +16,15 @@ _TRANSIENT_UNITS = "/run/systemd/transient"
 def require_systemd(machine: Machine) -> None:
     if not machine.exists("/run/systemd/system"):
         raise HostError("this machine does not run systemd\nnodetune needs systemd as PID 1.")
+
+
+@functools.lru_cache(maxsize=1)
+def is_older(machine: Machine, version: int) -> bool:
+    """False where there is none to ask, as in an image."""
+    with contextlib.suppress(HostError):
+        found = re.search(r"\d+", machine.run("systemctl", "show", "--property=Version"))
+        return found is not None and int(found[0]) < version
+    return False
 
 
 def show(

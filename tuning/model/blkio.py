@@ -11,6 +11,7 @@ from tuning.model.quantity import exact_bytes, parse_quantity
 OWN_ANNOTATION, KOORDINATOR_ANNOTATION = "nodetune.io/blkio", "koordinator.sh/blkioQOS"
 IO_ANNOTATIONS = (OWN_ANNOTATION, KOORDINATOR_ANNOTATION)
 BFQ, IOCOST = "bfq", "iocost"
+BFQ_SYSTEMD = 251  # on cgroup v2, an older one resets a unit's BFQ weights whenever it touches it
 DEFAULT_WEIGHT = 100
 READ_BPS, WRITE_BPS, READ_IOPS, WRITE_IOPS = "readBps", "writeBps", "readIops", "writeIops"
 # The largest value of each limit that the kernel keeps as it is written.

@@ -104,7 +104,7 @@ class WeightDriver(CpusetDriver):
         if value is not None and layout.is_unit(name) and self._cgroups.version == 2:
             setting = f"/dev/{disk} {layout.systemd_weight(control, int(value))}"
             systemd.set_properties(self._machine, name, {layout.WEIGHT: setting})
-        # systemd never clears a disk's weight, and before 251 sets none for BFQ.
+        # systemd never clears a disk's weight, and on v1 is not told of it.
         for each in [control] if value else layout.WEIGHT_FILES:
             if self._weight(cgroup, each, disk) != (value or _UNSET):
                 line = f"{tree.disk_number(self._machine, disk)} {value or _UNSET}"

@@ -8,7 +8,7 @@ from tuning.features.blkio.goals import class_weight
 from tuning.features.blkio.storage_names import find
 from tuning.features.contract import Draft
 from tuning.model import layout
-from tuning.model.blkio import BFQ, IOCOST, Latency, Location
+from tuning.model.blkio import BFQ, BFQ_SYSTEMD, IOCOST, Latency, Location
 from tuning.model.errors import InputError, Problem, controller_is_off, refusal
 from tuning.model.intent import RECLAIMED, SHARED, SYSTEM, BlockIo, Intent
 from tuning.model.kube.kubelet_config import pod_scheme
@@ -189,7 +189,9 @@ def _control(entry: BlockIo, disk: Disk, before_us: Mapping[str, str], key: str)
     if asked in (None, "auto"):
         for control in _KNOBS:
             if is_on(control, disk.name, before_us):
-                return control
+                if control in disk.controls:
+                    return control
+                asked = asked or control
     if asked is None:
         cause = f"weights would do nothing, because {disk.name} has neither iocost nor BFQ on"
         raise refusal(key, cause, "Add `control: auto` to let nodetune turn one on.")
@@ -199,7 +201,10 @@ def _control(entry: BlockIo, disk: Disk, before_us: Mapping[str, str], key: str)
         if control in disk.controls:
             return control
     cause = f"the kernel cannot give {disk.name} {asked.replace('auto', 'iocost or BFQ')}"
-    raise refusal(f"{key}.control", cause, f"It offers: {', '.join(disk.controls) or 'neither'}.")
+    fix = f"It offers: {', '.join(disk.controls) or 'neither'}."
+    if asked != IOCOST:
+        cause += f", or systemd is older than {BFQ_SYSTEMD} and would erase BFQ's weights"
+    raise refusal(f"{key}.control", cause, fix)
 
 
 def _knobs(

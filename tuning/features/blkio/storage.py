@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable
 
 from tuning.features.blkio.storage_names import holder
+from tuning.host import systemd
+from tuning.host.cgroups.tree import Cgroups
 from tuning.host.machine import Machine
-from tuning.model.blkio import Location
+from tuning.model.blkio import BFQ_SYSTEMD, Location
 from tuning.model.layout import UNIT_DIR, is_safe_name
 from tuning.model.snapshot import Disk, Storage
 
@@ -100,7 +102,8 @@ def _has_bfq_module(machine: Machine) -> bool:
 def _disk(machine: Machine, name: str, has_bfq_module: bool) -> Disk:
     schedulers = machine.value(f"/sys/block/{name}/queue/scheduler")
     controls = []
-    if "bfq" in schedulers or (has_bfq_module and "[" in schedulers):
+    has_bfq = "bfq" in schedulers or (has_bfq_module and "[" in schedulers)
+    if has_bfq and not (Cgroups(machine).version == 2 and systemd.is_older(machine, BFQ_SYSTEMD)):
         controls.append("bfq")
     has_queue = "[" in schedulers or machine.exists(f"/sys/block/{name}/mq")
     if has_queue and machine.exists("/sys/fs/cgroup/io.cost.qos"):

@@ -103,3 +103,11 @@ def test_a_start_with_another_folder_is_not_taken_for_ours(node, agent):
     agent.round()
     assert "started without --config-dir" in agent.status.faults[0]
     assert node.faults()["kubelet reservedSystemCPUs"] == "drift"
+
+
+def test_what_an_older_systemd_keeps_of_a_pod_goes_when_the_pod_does(node, agent):
+    units = ("kubepods-pod1.slice", "kubepods-besteffort-pod9.slice", "my-pod9.slice")
+    for unit in units:
+        node.put(f"{layout.RUNTIME_PROPERTIES}/{unit}.d/50-MemoryMax.conf", "[Slice]\n")
+    agent.round()
+    assert node.names(layout.RUNTIME_PROPERTIES) == ["kubepods-pod1.slice.d", "my-pod9.slice.d"]

@@ -30,7 +30,7 @@ PROFILE = """version: 1
 reserved: {cpus: 2, memory: 256Mi, confine: true}
 isolated: {cpuset: 10-11}
 pools:
-  reclaimed: {cpuset: 8-9}
+  reclaimed: {cpuset: 6-9}
 qos:
   namespaces: {dedicated: [default]}
 colocation:
@@ -38,7 +38,8 @@ colocation:
 blkio:
   - {device: /dev/vdb, control: auto, weights: {system: 500, shared: 300, reclaimed: 10}}
 """
-PODS = {"own": "10-11", "web": "2-7", "job": "8-9"}
+PROPERTIES = "/run/systemd/system.control"
+PODS = {"own": "10-11", "web": "2-5", "job": "6-9"}
 
 
 def test_every_guest_has_its_story():
@@ -119,7 +120,9 @@ class TestPlatform:
                 install /root/upgrade/kubelet /usr/bin/"""
             )
             assert "# before" not in lab.ssh(f"cat {main}")
-        lab.ssh("systemctl daemon-reload")
+        lab.ssh("nodetune-node pause; systemctl daemon-reload")
+        assert_tuned(lab)
+        lab.ssh("nodetune-node resume")
         lab.restart_kubelet()
         if guest == "kubeadm":
             becomes(lambda: "v1.34" in lab.kubectl("get", "node", "node1"), True)
@@ -135,13 +138,17 @@ class TestPlatform:
 
     def test_remove(self, lab):
         lab.delete_pods("job")  # kubelet would kill it, once nobody offers batch resources
+        becomes(lambda: lab.ssh(f"ls {PROPERTIES} | grep besteffort-pod; true"), "")
         pids = lab.pod_pids()
         assert lab.nodetune("remove", None, "--allow", "drain")["warnings"] == []
+        lab.ssh("systemctl daemon-reload")
         assert (lab.pod_pids(), lab.user_task_cpus()) == (pids, {ALL_CPUS})
         assert quotas(lab, "own") == ["100000", "100000"]
         becomes(lambda: lab.allocatable("cpu"), "12")
         after = lab.state()
         assert "nodetune" not in str(after)
+        if guest == "debian11":  # kubelet's own values, for slices that are not transient
+            after["files"] = {e for e in after["files"] if f"{PROPERTIES}/kubepods" not in e}
         if lab.before:
             assert sorted(after["files"] ^ lab.before["files"]) == []
             assert after == lab.before

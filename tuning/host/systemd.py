@@ -81,12 +81,14 @@ def set_properties(
 ) -> None:
     """Set values now. Unless `lasting`, the drop-ins decide again from the next reload on."""
     assignments = [f"{name}={value}" for name, value in values.items()]
+    # Where the unit is not transient, kubelet's own values are here, and ours replace them.
+    is_kept = lasting and machine.exists(f"{layout.RUNTIME_PROPERTIES}/{unit}.d")
     machine.run("systemctl", "set-property", "--runtime", "--", unit, *assignments)
     is_container = unit.endswith(".scope") and "-" in unit  # it has no drop-in of ours
     # A pod's units are transient, and take their files with them. One that has just gone is made
     # anew by the command above, with a file in RUNTIME_PROPERTIES that nobody else would delete.
     homes = [layout.RUNTIME_PROPERTIES, *([] if lasting or is_container else [_TRANSIENT_UNITS])]
-    for home in homes:
+    for home in [] if is_kept else homes:
         for name in values:
             machine.delete(f"{home}/{unit}.d/50-{name}.conf")
         machine.delete_if_empty(f"{home}/{unit}.d")

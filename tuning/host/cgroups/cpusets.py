@@ -86,6 +86,19 @@ class UnitWriter:
                     else:
                         machine.delete(path)
                         machine.delete_if_empty(posixpath.dirname(path))
+        self._forget_ended(pods)
+
+    def _forget_ended(self, pods: Collection[str]) -> None:
+        """Before 252, systemd makes no transient slice of one that has a drop-in. Kubelet's
+        values for a pod then go to files that nobody else would delete."""
+        for folder in self._machine.names(layout.RUNTIME_PROPERTIES):
+            unit, home = folder.removesuffix(".d"), f"{layout.RUNTIME_PROPERTIES}/{folder}"
+            uid = PodScheme().uid_in(unit) if "kubepods-" in unit else None
+            if uid and uid not in pods and not self._cgroups.exists(cgroup_of(unit)):
+                with self._writes.to(""):
+                    for name in self._machine.names(home):
+                        self._machine.delete(f"{home}/{name}")
+                    self._machine.delete_if_empty(home)
 
     def enforce(self, pods: Mapping[str, Wanted], births: Mapping[str, Sets]) -> None:
         cgroups = self._cgroups

@@ -21,6 +21,7 @@ from kubernetes.client import Configuration, rest
 
 from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
+from tuning.host.kube.connection import tls_context
 from tuning.model.errors import refusal
 from tuning.model.kube.eviction import eviction
 from tuning.model.kube.heartbeat import server_time
@@ -52,6 +53,8 @@ class Client:
         try:
             config.load_kube_config(files, context, self._settings, persist_config=False)
             self._pool = rest.RESTClientObject(self._settings).pool_manager
+            if self._settings.verify_ssl and self._settings.host.startswith("https:"):
+                _trust_as_kubectl_does(self._pool.connection_pool_kw)
             self.server: str = self._settings.host.rstrip("/")
         except Exception as error:  # the loader raises whatever a malformed file leads to
             # Later lines may quote a secret.
@@ -123,6 +126,16 @@ class Client:
         except MALFORMED:
             pass  # a proxy's page
         raise ApiError(self.name, response.status, " ".join(reason.split())[:500])
+
+
+def _trust_as_kubectl_does(pool_options: dict[str, Any]) -> None:
+    context = pool_options["ssl_context"] = tls_context()
+    if not pool_options.get("ca_certs"):
+        context.load_default_certs()
+    # Once, here: urllib3 would load it for each connection, into a context that threads share.
+    certificate, key = pool_options.pop("cert_file", None), pool_options.pop("key_file", None)
+    if certificate:
+        context.load_cert_chain(certificate, key)
 
 
 def _in_background(call: Callable[[], T]) -> Future[T]:

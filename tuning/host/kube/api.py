@@ -57,9 +57,7 @@ class KubeApi:
         self, method: str, path: str, body: Any = None, timeout: float = _TIMEOUT
     ) -> Iterator[http.client.HTTPResponse]:
         credentials, server = self._credentials, self._credentials.server
-        connection = http.client.HTTPSConnection(
-            server.hostname or "", credentials.port, timeout=_TIMEOUT, context=credentials.tls
-        )
+        connection = credentials.connection(_TIMEOUT)
         headers = {
             "Content-Type": _PATCH_TYPE if method == "PATCH" else "application/json",
             "User-Agent": "nodetune",

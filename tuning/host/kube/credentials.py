@@ -13,8 +13,9 @@ import ssl
 import time
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
+from tuning.host.kube.connection import PROXY_PORTS, Connection, tls_context
 from tuning.host.kubelet.documents import load_yaml
 from tuning.host.machine import Machine, nameless_file
 from tuning.model.errors import HostError
@@ -38,6 +39,8 @@ class Credentials:
             cluster, user = _current(load_kubeconfig(self._read(kubeconfig)))
             self.server = urlsplit(cluster["server"])
             self.port = self.server.port
+            self._tls_name = str(cluster.get("tls-server-name") or "")
+            self._proxy = _proxy(kubeconfig, cluster.get("proxy-url"))
             token, certificate, key = self._secrets(user)
             self.token = "".join(token.split())  # http.client's error for a line break quotes it
             self.tls = _tls(self._pem(cluster, "certificate-authority"), certificate, key)
@@ -47,6 +50,9 @@ class Credentials:
         if cluster.get("insecure-skip-tls-verify") is True:
             self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
         self.node_name = name.lower()
+
+    def connection(self, timeout: float) -> Connection:
+        return Connection(self.server, self.tls, self._tls_name, self._proxy, timeout)
 
     def is_stale(self) -> bool:
         return time.time() >= self._good_until or any(
@@ -100,10 +106,20 @@ def _current(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return entry("cluster", context["cluster"]), entry("user", context["user"])
 
 
+def _proxy(kubeconfig: str, url: str | None) -> SplitResult | None:
+    proxy = urlsplit(url) if url else None
+    if proxy and not (proxy.scheme in PROXY_PORTS and proxy.hostname and proxy.port != 0):
+        # The URL may hold a password.
+        raise HostError(
+            f"{kubeconfig}: proxy-url must be http://HOST or socks5://HOST for nodetune"
+        )
+    return proxy
+
+
 def _tls(authority: str, certificate: str, key: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if authority:
-        context.load_verify_locations(cadata=authority)
+    context = tls_context()
+    if authority:  # a bundle's comments may be in any language
+        context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
     else:
         context.load_default_certs()
     if certificate:

@@ -2,8 +2,10 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,9 +17,21 @@ from tuning.profile.yaml_reader import YamlReader
 
 MAX_BYTES = 256 << 20  # the Nodes of a large cluster
 MAX_DEPTH = 100
+MAX_ALIASED = 2_000_000  # values that aliases stand for
 
 Keys = tuple[Any, ...]
 V = TypeVar("V", bound="Value")
+
+
+def shortened(text: str, most: int = 400) -> str:
+    """No valid name is that long."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}"
+
+
+def one_line(text: str, most: int = 400) -> str:
+    """A file's own words, for a message: they may not start a line, nor fill the screen."""
+    text = shortened(text, most)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 class Value:
@@ -30,7 +44,7 @@ class Value:
     def name(self) -> str:
         return ".".join(map(str, self.keys))
 
-    @cached_property  # finding a line in JSON parses the file again
+    @cached_property  # finding a line parses the file again
     def source(self) -> str:
         return self.locate(self.keys)
 
@@ -49,12 +63,14 @@ class Value:
         return str(self._as(str, "a single value")) or default
 
     def problem(self, cause: str, fix: str) -> Problem:
-        return Problem(self.name, cause, fix, self.source)
+        return Problem(one_line(self.name), one_line(cause), fix, self.source)
 
     def error(self, cause: str, fix: str) -> InputError:
         return InputError(self.problem(cause, fix))
 
     def _child(self: V, key: str | int, data: Any) -> V:
+        if len(self.keys) >= MAX_DEPTH and data is not None:  # JSON's reader has no such limit
+            raise self.error(f"nesting deeper than {MAX_DEPTH} levels", "Flatten it.")
         return type(self)(data, self.locate, (*self.keys, key))
 
     def _as(self, kind: type, name: str) -> Any:
@@ -64,13 +80,17 @@ class Value:
         return kind() if self.data is None else self.data
 
 
-def read_objects(path: Path) -> list[tuple[str, Value]]:
-    """Each object with its kind, which is empty where the file does not say. Lists are opened."""
+def read_objects(path: Path, warnings: list[str] | None = None) -> list[tuple[str, Value]]:
+    """Each object with its kind, which is empty where the file does not say. Lists are opened.
+
+    A repeated key is an error, unless there is a list for `warnings`. Then the last one counts, as
+    it does for kubectl and Helm.
+    """
     text = read_text(path, MAX_BYTES)
     try:
         documents = list(_json_documents(text, path))
     except (ValueError, RecursionError):  # JSON is YAML too, and that reader names the line
-        documents = _KubeYaml(text, path).documents()
+        documents = _KubeYaml(text, path, warnings).documents()
     return [each for document in documents for each in _opened(document, "")]
 
 
@@ -89,10 +109,13 @@ def _opened(value: Value, presumed: str) -> Iterator[tuple[str, Value]]:
 def _json_documents(text: str, path: Path) -> Iterator[Value]:
     """One after another, as jq prints them."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)
-    end, word = 0, re.compile(r"\S")
+    end, above, word = 0, 0, re.compile(r"\S")
     while match := word.search(text, end):
-        data, end = decoder.raw_decode(text, match.start())
-        yield Value(data, partial(_json_source, text, match.start(), end, path))
+        start, above = match.start(), above + text.count("\n", end, match.start())
+        data, end = decoder.raw_decode(text, start)
+        lines = cache(partial(_json_lines, text, start, end, path))
+        yield Value(data, partial(_source, path, above, lines, 0))
+        above += text.count("\n", start, end)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -101,53 +124,147 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _json_source(text: str, start: int, end: int, path: Path, keys: Keys) -> str:
-    above = text.count("\n", 0, start)
+_Lines = tuple[int, Any]  # a value's line, from 0, and a list or map of those of its parts
+
+
+def _json_lines(text: str, start: int, end: int, path: Path) -> list[_Lines]:
     try:
-        root = yaml.compose(text[start:end].replace("\t", " "), _Loader)
-    except yaml.YAMLError:  # an escape that only JSON has
-        return f"{path}:{above + 1}"
-    return f"{path}:{above + _line(root, keys)}"
+        return _KubeYaml(text[start:end].replace("\t", " "), path, []).built(as_lines=True)
+    except InputError:  # an escape that only JSON has
+        return [(0, None)]
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Scalars stay text, so that no quantity passes through a float."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
-                if key.value in seen:
-                    problem = f"duplicate key {key.value}"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+def _source(
+    path: Path, above: int, lines: Callable[[], list[_Lines]], index: int, keys: Keys
+) -> str:
+    """Of the key, or of its nearest ancestor that the file has."""
+    line, parts = lines()[index]
+    for key in keys:
+        if not (isinstance(parts, list) or (isinstance(parts, dict) and key in parts)):
+            break
+        line, parts = parts[key]
+    return f"{path}:{above + line + 1}"
 
 
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_MERGE = object()
+
+
+@dataclass
+class _Open:
+    """A list or map whose end is still to come."""
+
+    data: Any
+    start: Any
+    count_before: int
+    depth: int = 1  # its own level, and those below it
+    key: Any = None  # one that awaits its value
+    key_mark: Any = None
+    merged: frozenset[str] = frozenset()
+    repeats: dict[str, Any] = field(default_factory=dict)
+
+    def awaits_key(self) -> bool:
+        return type(self.data) is dict and self.key is None
 
 
 class _KubeYaml(YamlReader):
-    """YAML 1.1, through libyaml: a cluster's Nodes are many megabytes. Aliases stay shared."""
+    """YAML as kubectl reads it. Scalars stay text, so that no quantity passes through a float.
 
-    loader = _Loader
+    Values are built straight from libyaml's events: a tree of nodes for a cluster's objects would
+    take ten times their memory. Lines are found by a second reading, once one is asked for.
+    """
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+    def __init__(self, text: str, path: Path, warnings: list[str] | None) -> None:
+        super().__init__(text, path)
+        self._warnings = warnings
 
     def documents(self) -> list[Value]:
-        def document(root: yaml.Node) -> Value:
-            data = _Loader("").construct_document(root)
-            return Value(data, lambda keys: f"{self.path}:{_line(root, keys)}")
+        lines = cache(partial(_KubeYaml(self.text, self.path, []).built, as_lines=True))
+        return [
+            Value(data, partial(_source, self.path, 0, lines, index))
+            for index, data in enumerate(self.built(as_lines=False))
+        ]
 
+    def built(self, as_lines: bool) -> list[Any]:
         try:
-            return list(map(document, self.roots()))
+            return list(self._documents(as_lines))
         except yaml.YAMLError as error:
             raise self.syntax_error(error) from None
 
-    def check(self, event: Any, anchors: list[str | None]) -> None:
-        is_loop = isinstance(event, yaml.AliasEvent) and event.anchor in anchors
-        if is_loop or len(anchors) > MAX_DEPTH:
-            problem = f"nesting deeper than {MAX_DEPTH} levels, or an alias inside itself"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+    def _documents(self, as_lines: bool) -> Iterator[Any]:
+        above: list[_Open] = []
+        anchors: dict[str, tuple[Any, int, int]] = {}  # each value, its size and its depth
+        count = aliased = 0
+        data: Any
+        for event in self.events():
+            kind, size, depth = type(event), 1, 0
+            if kind is yaml.ScalarEvent:
+                data, count = _scalar(event, above), count + 1
+            elif kind in (yaml.MappingStartEvent, yaml.SequenceStartEvent):
+                above.append(_Open({} if kind is yaml.MappingStartEvent else [], event, count))
+                _check_depth(len(above), event)
+                count += 1
+                continue
+            elif kind in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+                done = above.pop()
+                _check_is_one_object(done)
+                data, event = done.data, done.start
+                size, depth = count - done.count_before, done.depth
+            elif kind is yaml.AliasEvent:
+                if any(each.start.anchor == event.anchor for each in above):
+                    raise _fault("an alias inside itself", event.start_mark)
+                if event.anchor not in anchors:
+                    raise _fault(f"undefined alias {one_line(event.anchor)}", event.start_mark)
+                data, size, depth = anchors[event.anchor]
+                count, aliased = count + size, aliased + size
+                _check_depth(len(above) + depth, event)
+                if aliased > MAX_ALIASED:
+                    raise _fault(f"aliases for more than {MAX_ALIASED} values", event.start_mark)
+            else:
+                anchors.clear()
+                continue
+            if event.anchor and kind is not yaml.AliasEvent and data is not _MERGE:
+                anchors[event.anchor] = data, size, depth
+            if above:
+                above[-1].depth = max(above[-1].depth, depth + 1)
+                self._add(above[-1], data, event.start_mark, as_lines)
+            else:
+                yield (event.start_mark.line, data) if as_lines else data
+
+    def _add(self, to: _Open, data: Any, mark: Any, as_lines: bool) -> None:
+        if type(to.data) is list:
+            to.data.append((mark.line, data) if as_lines else data)
+        elif to.key is None:
+            if isinstance(data, (dict, list)):
+                raise _fault("a key that is not text", mark)
+            to.key, to.key_mark = "null" if data is None else data, mark
+        elif to.key is _MERGE:
+            sources = (
+                [each[1] if as_lines else each for each in data] if type(data) is list else [data]
+            )
+            if not all(isinstance(each, dict) for each in sources):
+                raise _fault("<< takes keys and values", to.key_mark)
+            for each in reversed(sources):  # over earlier keys too, unlike in other readers
+                to.data.update(each)
+                to.merged = to.merged.union(each)
+            to.key = None
+        else:
+            if to.key in to.data and not as_lines:
+                self._note_repeat(to, data)
+            to.data[to.key], to.key = (to.key_mark.line, data) if as_lines else data, None
+
+    def _note_repeat(self, to: _Open, data: Any) -> None:
+        if to.key in to.merged:
+            to.merged -= {to.key}
+            return
+        to.repeats[to.key], what = to.key_mark, f"duplicate key {one_line(to.key)}"
+        if self._warnings is None:
+            raise _fault(what, to.key_mark)
+        if data != to.data[to.key]:
+            where = f"{self.path}:{to.key_mark.line + 1}"
+            self._warnings.append(f"{where}: {what}; the last one counts, as it does for kubectl")
 
     def explain(self, problem: str | None, line: str) -> tuple[str, str]:
         fix = "Render the template first, as `helm template` does." if "{{" in line else ""
@@ -156,17 +273,25 @@ class _KubeYaml(YamlReader):
         return f"not valid YAML or JSON: {problem or 'a control character'}", fix
 
 
-def _line(node: Any, keys: Keys) -> int:
-    """Of the key, or of its nearest ancestor that the file has."""
-    mark = node.start_mark
-    for key in keys:
-        if isinstance(node, yaml.SequenceNode):
-            node = node.value[key]
-            mark = node.start_mark
-            continue
-        pairs = node.value if isinstance(node, yaml.MappingNode) else []
-        found = [(name.start_mark, value) for name, value in pairs if name.value == key]
-        if not found:
-            break
-        mark, node = found[-1]
-    return int(mark.line) + 1
+def _scalar(event: Any, above: list[_Open]) -> Any:
+    text, is_bare = event.value, event.implicit[0]
+    if (is_bare and text in _NULLS) or event.tag == "tag:yaml.org,2002:null":
+        return None
+    if is_bare and text == "<<" and above and above[-1].awaits_key():
+        return _MERGE
+    return sys.intern(text)
+
+
+def _check_depth(depth: int, event: Any) -> None:
+    if depth > MAX_DEPTH:
+        raise _fault(f"nesting deeper than {MAX_DEPTH} levels", event.start_mark)
+
+
+def _check_is_one_object(mapping: _Open) -> None:
+    """kubectl would drop the first of two workloads with no --- between them, and say nothing."""
+    if "kind" in mapping.repeats and "spec" in mapping.repeats:
+        raise _fault("duplicate key kind", mapping.repeats["kind"])
+
+
+def _fault(problem: str, mark: Any) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

@@ -1,22 +1,27 @@
 """The command that says where a pod would fit, and if nowhere, why."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import click
 from rich.text import Text
 
-from tuning.cli.documents import BAD_INPUT, DONE, FAILED
+from tuning.cli.documents import BAD_INPUT, DONE, FAILED, INTERRUPTED
 from tuning.cli.options import PATH, format_option, path_option
 from tuning.cli.output import Output
-from tuning.fleet.fit import admission as rules
 from tuning.fleet.fit.admission import Verdict, Workload
 from tuning.fleet.fit.nodes import Candidate, from_cluster, from_files
+from tuning.fleet.fit.survey import Survey
 from tuning.fleet.fit.workloads import read_workloads
 from tuning.model.errors import refusal
 from tuning.model.quantity import counted
+from tuning.profile.kube_files import one_line, shortened
 
-_NAMED = 3  # nodes in a warning that many share
+_NAMED = 3  # nodes in a line that many share
+_REASONS = 10  # for one pod; where there are more, they are grouped without their figures
+_LONGEST = 4000  # of a reason, which can name 64 zones
 
 _Answers = Sequence[tuple[Candidate, Verdict]]
 
@@ -52,49 +57,87 @@ def fit(
         nodes = from_files(topology, node, warnings)
     else:
         nodes = from_cluster(kubeconfig, context, warnings)
-    judged = [(each, [(n, _verdict(each, n)) for n in nodes]) for each in workloads]
-    warnings += _node_warnings([pair for _, answers in judged for pair in answers])
-    errors = [each.error for each in nodes if each.error]
-    for workload, answers in judged:
-        output.show(_lines(workload, answers))
+    return _answer(workloads, Survey(nodes), warnings, output)
+
+
+def _answer(workloads: list[Workload], survey: Survey, warnings: list[str], output: Output) -> int:
+    """A pod at a time: all pods on all nodes of a large cluster would not fit in memory."""
+    errors = [each.error for each in survey.nodes if each.error]
+    warned: dict[str, dict[str, None]] = {}
+    for node in survey.nodes:
+        _note(warned, node, node.warnings)
+    code, lead = DONE, ""
+    if output.is_json:
+        output.verbatim('{\n  "version": 1,\n  "nodes": [')
+    try:
+        for workload in workloads:
+            answers = list(zip(survey.nodes, survey.verdicts(workload)))
+            for node, verdict in answers:
+                _note(warned, node, verdict.warnings)
+            code = code if any(verdict.fits for _, verdict in answers) else FAILED
+            if not output.is_json:
+                output.show(_lines(workload, answers))
+            elif answers:
+                text, lead = lead + ",".join(_entries(workload, answers)), ","
+                output.verbatim(text)
+        code = BAD_INPUT if errors else code
+    except KeyboardInterrupt:  # the document has begun, and must end
+        errors, code = ["Interrupted."], INTERRUPTED
+    warnings += [f"{_some(names)}: {one_line(each)}" for each, names in warned.items()]
     output.tell([*(f"warning: {each}" for each in warnings), *(f"error: {e}" for e in errors)])
-    entries = [
-        {
-            "name": candidate.name,
+    if output.is_json:
+        rest = json.dumps({"error": "\n".join(errors) or None, "warnings": warnings}, indent=2)
+        output.verbatim(f"\n  ],{rest[1:]}\n")
+    return code
+
+
+def _note(warned: dict[str, dict[str, None]], node: Candidate, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        warned.setdefault(warning, {})[node.name] = None
+
+
+def _entries(workload: Workload, answers: _Answers) -> Iterator[str]:
+    for node, verdict in answers:
+        entry = {
+            "name": shortened(node.name),
             "fits": verdict.fits,
-            "reason": verdict.reason,
+            "reason": shortened(verdict.reason, _LONGEST),
             "failed_on": verdict.failed_on,
             "pod": workload.title,
         }
-        for workload, answers in judged
-        for candidate, verdict in answers
-    ]
-    output.document(error="\n".join(errors) or None, warnings=warnings, nodes=entries)
-    all_fit = all(any(verdict.fits for _, verdict in answers) for _, answers in judged)
-    return BAD_INPUT if errors else DONE if all_fit else FAILED
+        yield f"\n    {json.dumps(entry)}"
 
 
-def _verdict(workload: Workload, node: Candidate) -> Verdict:
-    if node.error:
-        return Verdict(False, f"its report is broken: {node.error.splitlines()[0]}")
-    return rules.fit(workload, node.report, node.allocatable)
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(map(one_line, islice(names, _NAMED))) + more
 
 
-def _node_warnings(answers: _Answers) -> Iterator[str]:
-    nodes: dict[str, dict[str, None]] = {}
-    for node, verdict in answers:
-        for warning in (*node.warnings, *verdict.warnings):
-            nodes.setdefault(warning, {})[node.name] = None
-    for warning, names in nodes.items():
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        yield f"{', '.join(list(names)[:_NAMED])}{more}: {warning}"
+def _grouped(answers: _Answers, words: Callable[[Verdict], str]) -> list[tuple[str, _Answers]]:
+    """Those that fit come first, and then the largest."""
+    groups: dict[tuple[bool, str], list[tuple[Candidate, Verdict]]] = {}
+    for pair in answers:
+        groups.setdefault((pair[1].fits, words(pair[1])), []).append(pair)
+    order = sorted(groups, key=lambda key: (not key[0], -len(groups[key])))
+    return [(key[1], groups[key]) for key in order]
 
 
 def _lines(workload: Workload, answers: _Answers) -> Iterator[Text]:
     fitting = sum(verdict.fits for _, verdict in answers)
     tally = f"fits {fitting} of {counted(len(answers), 'node')}"
-    yield Text.assemble((workload.title, "bold"), f"  {workload.pod.qos} · {tally}")
-    width = max((len(node.name) for node, _ in answers), default=0)
-    for node, verdict in sorted(answers, key=lambda pair: not pair[1].fits):
-        mark = ("fits", "green") if verdict.fits else ("no  ", "red")
-        yield Text.assemble(f"  {node.name:{width}}  ", mark, f"  {verdict.reason}")
+    yield Text.assemble((one_line(workload.title), "bold"), f"  {workload.pod.qos} · {tally}")
+    groups = _grouped(answers, lambda verdict: verdict.reason)
+    if len(groups) > _REASONS:
+        groups = _grouped(answers, lambda verdict: verdict.summary or verdict.reason)
+    names = [_some([node.name for node, _ in group]) for _, group in groups]
+    width = max(map(len, names), default=0)
+    for name, (words, group) in zip(names, groups):
+        node, first = group[0]
+        is_uniform = all(verdict.reason == first.reason for _, verdict in group)
+        mark = ("fits", "green") if first.fits else ("no  ", "red")
+        reason = one_line(first.reason, _LONGEST)
+        yield Text.assemble(
+            f"  {name:{width}}  ", mark, f"  {reason if is_uniform else one_line(words)}"
+        )
+        if not is_uniform:
+            yield Text(f"    on {one_line(node.name)}, {reason}", "dim")

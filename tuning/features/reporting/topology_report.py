@@ -18,7 +18,7 @@ from tuning.model.intent import ISOLATED, RESERVED
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.quantity import exact_bytes, format_millis
 from tuning.model.snapshot import Fields
-from tuning.model.topology import NumaNode
+from tuning.model.topology import NumaNode, Topology
 
 
 class _Counters(NamedTuple):
@@ -45,19 +45,30 @@ def topology_report(pinning: Pinning) -> dict[str, Any]:
             zones.PINNED_BY: zones.AGENT,
         }
         annotations[zones.STATE_ANNOTATION] = _compact(codec.encode(placement_state(pinning)))
-    managed = _managed_memory(pinning.memory_state, {pod.cgroup_uid for pod in pinning.pods})
+    active = {pod.cgroup_uid for pod in pinning.pods}
+    managed, groups = _managed_memory(pinning.memory_state, active)
 
     def zone(node: NumaNode) -> dict[str, Any]:
         cpu = _Counters(len(node.cpus), len(node.cpus - reserved), len(node.cpus & free))
-        return _zone(node, cpu, managed.get(node.id) or _plain_memory(node, pinning, config))
+        memory = managed.get(node.id) or _plain_memory(node, pinning, config)
+        if not pinning.kubelet_pins_pods:
+            return _zone(node, cpu, memory)
+        facts = _cores(pinning.topology, node.cpus & free)
+        if node.id in groups:
+            facts[zones.BOUND_WITH] = format_list(groups[node.id])
+        return {**_zone(node, cpu, memory), "attributes": _listed(facts)}
 
     return {
         "apiVersion": f"{zones.GROUP}/{zones.VERSION}",
         "kind": zones.KIND,
         "metadata": {"annotations": annotations},
-        "attributes": [{"name": name, "value": value} for name, value in attributes.items()],
+        "attributes": _listed(attributes),
         "zones": [zone(node) for node in pinning.topology.nodes],
     }
+
+
+def _listed(attributes: dict[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in attributes.items()]
 
 
 def _compact(document: Any) -> str:
@@ -77,6 +88,13 @@ def _zone(node: NumaNode, cpu: _Counters, memory: dict[str, _Counters]) -> dict[
             for name in sorted(amounts)
         ],
     }
+
+
+def _cores(topology: Topology, free: IdSet) -> dict[str, str]:
+    """As kubelet counts them: the mean number of threads, rounded down."""
+    threads = len(topology.online) // len(topology.cores)
+    whole = sum(len(core & free) // threads for core in topology.cores)
+    return {zones.THREADS: str(threads), zones.FREE_CORES: str(whole)}
 
 
 def _reservation(reservation: Reservation) -> dict[str, Any]:
@@ -100,6 +118,7 @@ def _kubelet_attributes(config: Fields) -> dict[str, str]:
         zones.MEMORY_POLICY: config["memoryManagerPolicy"],
         zones.SCOPE: config["topologyManagerScope"],
         **({"topologyManagerMaxNUMANodes": str(most_nodes)} if most_nodes else {}),
+        **({zones.FULL_CORES: "true"} if config_of.option_is_on(config, "full-pcpus-only") else {}),
         zones.PINNED_BY: zones.KUBELET,
     }
 
@@ -141,16 +160,23 @@ def _plain_memory(node: NumaNode, pinning: Pinning, config: Fields) -> dict[str,
     return {"memory": _Counters(node.memory_bytes, allocatable, max(0, allocatable - bound))}
 
 
-def _managed_memory(text: str | None, active: Collection[str]) -> dict[int, dict[str, _Counters]]:
-    """Memory and huge pages by NUMA node, where kubelet's Static policy keeps count of them."""
+def _managed_memory(
+    text: str | None, active: Collection[str]
+) -> tuple[dict[int, dict[str, _Counters]], dict[int, IdSet]]:
+    """By NUMA node, where kubelet's Static policy keeps count: memory and huge pages, and the
+    nodes that pods on its memory are bound to."""
+    groups: dict[int, IdSet] = {}
     try:
         state = json.loads(text or "")
         tables = {int(id_): node["memoryMap"] for id_, node in state["machineState"].items()}
         for uid, containers in (state.get("entries") or {}).items():
-            if uid not in active:
-                for blocks in containers.values():
-                    _give_back(blocks, tables)
-        return {
+            blocks = [block for each in containers.values() for block in each]
+            if uid in active:
+                for bound in (frozenset(map(int, block["numaAffinity"])) for block in blocks):
+                    groups.update(dict.fromkeys(bound, bound))
+            else:
+                _give_back(blocks, tables)
+        counters = {
             id_: {
                 name: _Counters(int(each["total"]), int(each["allocatable"]), int(each["free"]))
                 for name, each in table.items()
@@ -158,7 +184,8 @@ def _managed_memory(text: str | None, active: Collection[str]) -> dict[int, dict
             for id_, table in tables.items()
         }
     except (ValueError, LookupError, TypeError, AttributeError):
-        return {}
+        return {}, {}
+    return counters, groups
 
 
 def _give_back(blocks: list[dict[str, Any]], tables: dict[int, Any]) -> None:

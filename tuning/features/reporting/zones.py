@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from tuning.model.allocation import Allocation, Reservation
-from tuning.model.idset import IdSet
+from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import Intent, Qos
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
@@ -18,6 +18,9 @@ KIND, PLURAL = "NodeResourceTopology", "noderesourcetopologies"
 POLICY, SCOPE = "topologyManagerPolicy", "topologyManagerScope"
 MEMORY_POLICY = "memoryManagerPolicy"
 PINNED_BY, AGENT, KUBELET = "nodetune.io/pinned-by", "agent", "kubelet"
+FULL_CORES = "nodetune.io/full-pcpus-only"
+THREADS, FREE_CORES = "nodetune.io/threads-per-core", "nodetune.io/free-cores"  # of a zone
+BOUND_WITH = "nodetune.io/memory-bound-with"
 STATE_ANNOTATION, STATE_VERSION = "nodetune.io/placement", 1
 
 
@@ -53,6 +56,10 @@ class NegativeCounterError(ValueError):
 class Zone:
     id: int
     available: dict[str, int]  # in thousandths, whatever the resource
+    sizes: dict[str, int] = field(default_factory=dict)  # as kubelet counts them, free or not
+    threads: int = 0  # of a core, where the report says
+    free_cores: int = 0  # with every thread free
+    bound_with: IdSet = EMPTY  # the zones, itself among them, that pods on its memory are bound to
 
     def __post_init__(self) -> None:
         for resource, amount in self.available.items():
@@ -71,6 +78,7 @@ class ZoneReport:
     pinned_by: str = ""  # empty in another exporter's report
     state: Optional[PlacementState] = None  # where our agent pins pods
     aligns_memory: bool = True  # unless the report says that the memory manager is off
+    full_cores: bool = False  # kubelet's full-pcpus-only
 
 
 @dataclass(frozen=True)

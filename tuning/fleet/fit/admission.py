@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Optional
 
 from tuning.features.reporting.placement_state import place_newcomer
-from tuning.features.reporting.zones import PlacementState, Zone, ZoneReport
+from tuning.features.reporting.zones import KUBELET, PlacementState, ZoneReport
+from tuning.fleet.fit.alignment import Managers, Mask, MisfitError, TooWideError, is_memory
 from tuning.model.idset import format_list
 from tuning.model.intent import DEDICATED
 from tuning.model.kube.pod import Pod
-from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
+from tuning.model.quantity import counted
+from tuning.model.topology import HUGE_PAGES
 
 Amounts = dict[str, int]  # in thousandths, whatever the resource
 _CORE = ("cpu", "memory")
@@ -26,6 +29,10 @@ class Container:
     is_init: bool = False
     is_sidecar: bool = False  # an init container that keeps running
 
+    @property
+    def runs_on(self) -> bool:
+        return self.is_sidecar or not self.is_init
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -33,6 +40,11 @@ class Workload:
     pod: Pod  # as the agent would see it
     containers: tuple[Container, ...]  # in the order in which they start
     overhead: Amounts = field(default_factory=dict)
+    has_pod_resources: bool = False
+
+    @cached_property
+    def asked(self) -> frozenset[str]:
+        return frozenset(name for each in self.containers for name, n in each.requests.items() if n)
 
 
 @dataclass(frozen=True)
@@ -41,10 +53,7 @@ class Verdict:
     reason: str
     failed_on: Optional[str] = None  # init_container, container or pod
     warnings: tuple[str, ...] = ()
-
-
-class _MisfitError(Exception):
-    pass
+    summary: str = field(default="", compare=False)  # the reason without one node's figures
 
 
 def fit(
@@ -55,14 +64,7 @@ def fit(
         return Verdict(True, "not checked: the node has no topology report")
     if report.state:
         return _as_the_agent(workload, report.state)
-    if report.policy != "single-numa-node":
-        return Verdict(True, f"not checked: the node's topology policy is {report.policy}")
-    asked = {name for each in workload.containers for name in each.requests}
-    if workload.pod.qos == "BestEffort" and all(map(_is_native, asked)):
-        return Verdict(True, "not checked: the pod is BestEffort and requests no device")
-    aligner = _Aligner(report, allocatable, workload.pod.qos == "Guaranteed")
-    verdict = aligner.pod(workload) if report.scope == "pod" else aligner.containers(workload)
-    return replace(verdict, warnings=tuple(aligner.warnings(asked)))
+    return Admission(workload, report, allocatable).verdict(report)
 
 
 def qos_class(containers: Sequence[Container]) -> str:
@@ -80,7 +82,7 @@ def peak_requests(containers: Sequence[Container]) -> Amounts:
     for each in containers:
         now = running + Counter(each.requests)
         peak |= now
-        if each.is_sidecar or not each.is_init:
+        if each.runs_on:
             running = now
     return dict(peak)
 
@@ -89,112 +91,147 @@ def _is_native(name: str) -> bool:
     return "/" not in name or "kubernetes.io/" in name
 
 
-def _is_memory(name: str) -> bool:
-    return name == "memory" or name.startswith("hugepages-")
-
-
-def _shown(name: str, amount: int, beside: int) -> str:
-    """Rounded, unless that could hide how it differs from the amount `beside` it."""
-    if not _is_memory(name):
-        return format_millis(amount)
-    is_close = abs(amount - beside) * 10 < max(amount, beside)
-    return (exact_bytes if is_close else rough_bytes)(amount // 1000)
+def is_dedicated(workload: Workload, state: PlacementState) -> bool:
+    """Where any other pod goes does not depend on what is taken."""
+    return place_newcomer(workload.pod, state).request.pod_class == DEDICATED
 
 
 def _as_the_agent(workload: Workload, state: PlacementState) -> Verdict:
     placement = place_newcomer(workload.pod, state)
     if placement.problem:
         what = "its marking is refused" if placement.request.fault else "cannot place dedicated pod"
-        return Verdict(False, f"{what}: {placement.problem}", "pod")
+        return Verdict(False, f"{what}: {placement.problem}", "pod", summary=what)
     where = f"on CPUs {format_list(placement.cpus)}"
     if placement.home == DEDICATED:
         nodes = [f"node-{each.id}" for each in state.topology.nodes if each.cpus & placement.cpus]
         size = counted(len(placement.cpus), "isolated CPU")
         where = f"gets {size} ({format_list(placement.cpus)}) in {', '.join(nodes)}"
-    return Verdict(True, f"{placement.home} ({placement.request.rule}): {where}")
+    what = f"{placement.home} ({placement.request.rule})"
+    return Verdict(True, f"{what}: {where}", summary=what)
 
 
-@dataclass(frozen=True)
-class _Aligner:
-    """Kubelet's single-numa-node policy."""
+def settings_of(report: ZoneReport) -> tuple[object, ...]:
+    """All that `Admission` reads of a report before it is asked for a verdict."""
+    listed = tuple((zone.id, tuple(zone.available)) for zone in report.zones)
+    return report.policy, report.scope, report.pinned_by, report.aligns_memory, listed
 
-    report: ZoneReport
-    allocatable: Collection[str] | None
-    is_guaranteed: bool
 
-    def pod(self, workload: Workload) -> Verdict:
-        requests = Counter(peak_requests(workload.containers)) + Counter(workload.overhead)
-        try:
-            return Verdict(True, f"pod in {self._choose(requests, self.report.zones)}")
-        except _MisfitError as misfit:
-            names = ", ".join(each.name for each in workload.containers)
-            return Verdict(False, f"cannot align pod (containers {names}): {misfit}", "pod")
+class Admission:
+    """What kubelet would align for a pod, on any node that is set up as `like` is."""
 
-    def containers(self, workload: Workload) -> Verdict:
-        zones = self.report.zones
+    def __init__(
+        self, workload: Workload, like: ZoneReport, allocatable: Collection[str] | None
+    ) -> None:
+        self._workload, self._like = workload, like
+        self._listed = {name for zone in like.zones for name in zone.available}
+        known = workload.asked if allocatable is None else {*_ON_EVERY_NODE, *allocatable}
+        self._absent = workload.asked - known
+        self._pins = workload.pod.qos == "Guaranteed" and not workload.has_pod_resources
+        self._aligns = like.policy in ("restricted", "single-numa-node")
+        self._steps = [replace(each, requests=self._needs(each)) for each in workload.containers]
+        self._warnings = tuple(self._gaps())
+        self._whole = self._pod_needs() if self._aligns and like.scope == "pod" else None
+        cpus = (each.requests.get("cpu", 0) for each in self._steps)
+        self._has_odd_cpus = any(amount % 2000 for amount in cpus)
+
+    def verdict(self, report: ZoneReport) -> Verdict:
+        unchecked = f"not checked: the node's topology policy is {report.policy}"
+        # Only our own reports tell us that kubelet pins pods under the other policies.
+        if not self._aligns and report.pinned_by != KUBELET:
+            return Verdict(True, unchecked)
+        if self._workload.pod.qos == "BestEffort" and all(map(_is_native, self._workload.asked)):
+            return Verdict(True, "not checked: the pod is BestEffort and requests no device")
+        managers = Managers(report)
         homes: list[str] = []
-        for each in workload.containers:
-            try:
-                chosen = self._choose(each.requests, zones)
-            except _MisfitError as misfit:
-                kind = "sidecar " if each.is_sidecar else "init " if each.is_init else ""
-                after = f" (after {', '.join(homes)})" if homes else ""
-                reason = f"cannot align {kind}container {each.name}: {misfit}{after}"
-                return Verdict(False, reason, "init_container" if each.is_init else "container")
-            if each.is_sidecar or not each.is_init:
-                zones = tuple(self._charged(z, each.requests) if z is chosen else z for z in zones)
-                homes.append(f"{each.name} in {chosen}")
-        return Verdict(True, ", ".join(homes))
+        at: Container | None = None
+        try:
+            within = None if self._whole is None else self._for_pod(managers, self._whole)
+            for at, given in zip(self._steps, self._workload.containers):
+                if absent := self._absent and self._absent & given.requests.keys():
+                    raise MisfitError(f"the node has no {min(absent)}")
+                if at.requests:
+                    mask = managers.admit(at.name, at.requests, at.runs_on, within)
+                    homes += [f"{at.name} in {managers.named(mask)}"] if at.runs_on else []
+        except MisfitError as misfit:
+            return self._refusal(misfit, at, homes if self._aligns else [])
+        except TooWideError as cause:
+            return Verdict(True, f"not checked: {cause}")
+        warnings = (*self._warnings, *self._doubts(report, managers))
+        if not self._aligns:
+            return Verdict(True, unchecked, None, warnings)
+        if within:
+            homes = [f"pod in {managers.named(within)}"]
+        if not homes:
+            return Verdict(True, f"needs no alignment: {self._why_free()}", None, warnings)
+        return Verdict(True, ", ".join(homes), None, warnings, "can be aligned")
 
-    def warnings(self, asked: Collection[str]) -> Iterator[str]:
+    def _for_pod(self, managers: Managers, needs: Amounts) -> Mask | None:
+        if self._absent:
+            raise MisfitError(f"the node has no {min(self._absent)}")
+        return managers.choose(needs) if needs else None
+
+    def _refusal(self, misfit: MisfitError, at: Container | None, homes: list[str]) -> Verdict:
+        if at is None:
+            names = ", ".join(each.name for each in self._steps)
+            what, failed_on = f"pod (containers {names})", "pod"
+        else:
+            kind = "sidecar " if at.is_sidecar else "init " if at.is_init else ""
+            what = f"{kind}container {at.name}"
+            failed_on = "init_container" if at.is_init else "container"
+        what = f"cannot {'align' if self._aligns else 'admit'} {what}"
+        reason = f"{what}: {misfit}" + (f" (after {', '.join(homes)})" if homes else "")
+        return Verdict(False, reason, failed_on, self._warnings, f"{what}: {misfit.summary}")
+
+    def _needs(self, container: Container) -> Amounts:
+        requests = sorted(container.requests.items())
+        return {name: amount for name, amount in requests if amount and self._binds(name, amount)}
+
+    def _binds(self, name: str, amount: int) -> bool:
+        """Whether one of kubelet's managers ties that request to zones."""
+        if name == "cpu":
+            return self._pins and amount % 1000 == 0 and name in self._listed
+        if is_memory(name):
+            return self._pins and self._like.aligns_memory and not self._is_gap(name)
+        return name in self._listed and not _is_native(name)
+
+    def _is_gap(self, name: str) -> bool:
+        """Huge pages that another exporter does not list are pages that the node lacks."""
+        if name in self._listed or not _is_native(name) or name in _STORAGE:
+            return False
+        return not name.startswith(HUGE_PAGES) or bool(self._like.pinned_by)
+
+    def _pod_needs(self) -> Amounts:
+        """Overhead is no container's. Kubelet overlooks memory that only init containers use."""
+        of_apps = {name for each in self._steps if not each.is_init for name in each.requests}
+        peak = sorted(peak_requests(self._steps).items())
+        return {name: amount for name, amount in peak if name in of_apps or not is_memory(name)}
+
+    def _why_free(self) -> str:
+        if self._workload.has_pod_resources:
+            return "kubelet pins no pod that has pod-level resources"
+        if not self._pins:
+            return f"the pod is {self._workload.pod.qos}"
+        return "no container keeps CPUs or memory of its own"
+
+    def _gaps(self) -> Iterator[str]:
         refuser = "the scheduler's NodeResourceTopologyMatch filter"
-        for name in sorted({*_CORE, *asked}):
-            lacking = [str(zone) for zone in self.report.zones if name not in zone.available]
-            if not self._is_listed(name):
-                if self._is_excused(name) and _is_native(name) and name not in _STORAGE:
-                    cause = f"no zone lists {name}, so it is not compared"
-                    yield f"{cause}; {refuser} would refuse a pod that requests it"
+        for name in sorted({*_CORE, *self._workload.asked}) if self._aligns else ():
+            lacking = [str(zone) for zone in self._like.zones if name not in zone.available]
+            if self._is_gap(name):
+                cause = f"no zone lists {name}, so it is not compared"
+                yield f"{cause}; {refuser} would refuse a pod that requests it"
             elif lacking and name in _CORE:
                 yield f"{name} is not listed in {', '.join(lacking)}, so requests for it fail there"
 
-    def _is_listed(self, name: str) -> bool:
-        return any(name in zone.available for zone in self.report.zones)
-
-    def _is_excused(self, name: str) -> bool:
-        """From alignment, where no zone lists it. Our own reports omit what kubelet never binds."""
-        return name in _CORE or not _is_native(name) or bool(self.report.pinned_by)
-
-    def _is_counted(self, name: str) -> bool:
-        """Only a Guaranteed pod gets CPUs and memory of its own."""
-        if _is_memory(name) and not self.report.aligns_memory:
-            return False
-        is_pinned = name == "cpu" or _is_memory(name)
-        return name not in _STORAGE and (self.is_guaranteed or not is_pinned)
-
-    def _choose(self, requests: Amounts, zones: Sequence[Zone]) -> Zone:
-        asked = {name: amount for name, amount in sorted(requests.items()) if amount}
-        for name in asked:
-            if self.allocatable is not None and name not in (*_ON_EVERY_NODE, *self.allocatable):
-                raise _MisfitError(f"the node has no {name}")
-        excused = {name for name in asked if self._is_excused(name) and not self._is_listed(name)}
-        aligned = {name: asked[name] for name in asked if name not in (*_STORAGE, *excused)}
-        shortages = []
-        for zone in zones:
-            if not (short := list(self._shortages(aligned, zone))):
-                return zone
-            shortages.append(f"{zone} {' and '.join(short)}")
-        raise _MisfitError("; ".join(shortages) or "the report has no NUMA zone")
-
-    def _shortages(self, requests: Amounts, zone: Zone) -> Iterator[str]:
-        for name, amount in requests.items():
-            left = zone.available.get(name)
-            if left is None:
-                yield f"lists no {name}"
-            elif left < amount and self._is_counted(name):
-                has, needs = _shown(name, left, amount), _shown(name, amount, left)
-                yield f"has {has} of the {needs} {name} needed"
-
-    def _charged(self, zone: Zone, requests: Amounts) -> Zone:
-        taken = {name: amount for name, amount in requests.items() if self._is_counted(name)}
-        left = {name: amount - taken.get(name, 0) for name, amount in zone.available.items()}
-        return Zone(zone.id, left)
+    def _doubts(self, report: ZoneReport, managers: Managers) -> Iterator[str]:
+        if any(zone.threads for zone in report.zones):  # then it says all the rest too
+            return
+        if self._has_odd_cpus and report.pinned_by:
+            cause = "the report does not say whether full-pcpus-only is on"
+            yield f"{cause}, under which kubelet refuses a part of a core; upgrade the node's agent"
+        if self._has_odd_cpus and managers.has_left_init_zone:
+            cause = "the report does not say which cores are whole"
+            yield f"{cause}, so kubelet may keep a pod in the zone of its init container"
+        if managers.has_spread_memory and self._aligns:
+            cause = "the report does not say how other pods' memory is bound"
+            yield f"{cause}, so kubelet may refuse memory that spans zones"

@@ -11,7 +11,7 @@ from tuning.features.reporting.zones import ZoneReport
 from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.fit.zone_reports import read_report
 from tuning.model.errors import HostError, InputError, refusal
-from tuning.profile.kube_files import Value, read_objects
+from tuning.profile.kube_files import Value, one_line, read_objects
 from tuning.profile.yaml_reader import error_at
 
 _ADVICE = {
@@ -31,23 +31,27 @@ class Candidate:
 
 
 def from_files(topology: Path | None, node: Path | None, warnings: list[str]) -> list[Candidate]:
-    reports = _by_name(topology, zones.KIND, "--topology") if topology else {}
-    nodes = _by_name(node, "Node", "--node") if node else {}
+    nodes = _allocatable(node, warnings) if node else {}
+    reports = _by_name(topology, zones.KIND, "--topology", warnings) if topology else {}
     if len(reports) == len(nodes) == 1 and reports.keys() != nodes.keys():
         (name,), ((other, value),) = reports, nodes.items()
-        warnings.append(f"the report is of {name} and the Node is {other}; taken as one node")
+        mismatch = f"the report is of {one_line(name)} and the Node is {one_line(other)}"
+        warnings.append(f"{mismatch}; taken as one node")
         nodes = {name: value}
     if reports and nodes and not reports.keys() & nodes.keys():
         fix = "Give both from one cluster."
         raise refusal("", f"no Node in {node} has a report in {topology}", fix)
-    return [
-        _candidate(name, reports.get(name), _resource_names(nodes[name]) if name in nodes else None)
-        for name in sorted({*reports, *nodes})
-    ]
+    names = sorted({*reports, *nodes})
+    return [_candidate(name, reports.get(name), nodes.get(name)) for name in names]
 
 
-def _by_name(path: Path, kind: str, option: str) -> dict[str, Value]:
-    objects, named = read_objects(path), {}
+def _allocatable(path: Path, warnings: list[str]) -> dict[str, frozenset[str] | None]:
+    nodes = _by_name(path, "Node", "--node", warnings)
+    return {name: _resource_names(value) for name, value in nodes.items()}
+
+
+def _by_name(path: Path, kind: str, option: str, warnings: list[str]) -> dict[str, Value]:
+    objects, named = read_objects(path, warnings), {}
     for found, value in objects:
         if found in (kind, ""):
             name = value["metadata"]["name"].text(path.stem)
@@ -55,7 +59,7 @@ def _by_name(path: Path, kind: str, option: str) -> dict[str, Value]:
                 raise value.error(f"a second {kind} is named {name}", "Keep one of the two.")
             named[name] = value
     if not named:
-        kinds = ", ".join(sorted({found for found, _ in objects})) or "nothing"
+        kinds = one_line(", ".join(sorted({found for found, _ in objects}))) or "nothing"
         fix = f"Give {option} the output of `kubectl get {kind.lower()} -o yaml`."
         raise error_at(f"{path}:1", f"no {kind} here: the file holds {kinds}", fix)
     return named
@@ -87,10 +91,10 @@ def from_cluster(
         fix = "Check --kubeconfig and --context, or give --topology to work from files."
         raise refusal("", f"the kubeconfig cannot be used: {cause}", fix) from None
 
-    def listed(kind: str, path: str, read: Callable[[Value], Any]) -> dict[str, Any]:
+    def listed(kind: str, path: str, read: Callable[[str, Value], Any]) -> dict[str, Any]:
         def entry(item: Any) -> tuple[str, Any]:
             name = item["metadata"]["name"]
-            return name, read(Value(item, lambda _keys: f"{kind}/{name}"))
+            return name, read(name, Value(item, lambda _keys: f"{kind}/{one_line(name)}"))
 
         try:
             return dict(client.items(entry, path))
@@ -99,12 +103,12 @@ def from_cluster(
                 return {}
             raise _failure(error, kind) from None
 
-    nodes = listed("Node", NODES, _resource_names)
+    nodes = listed("Node", NODES, lambda _name, node: _resource_names(node))
     path = f"/apis/{zones.GROUP}/{zones.VERSION}/{zones.PLURAL}"
-    reports = listed(zones.KIND, path, lambda report: report)
+    reports = listed(zones.KIND, path, lambda name, each: _candidate(name, each, nodes.get(name)))
     if not reports:
         warnings.append("the cluster has no topology reports; see `nodetune manifests`")
-    return [_candidate(name, reports.get(name), nodes[name]) for name in sorted(nodes)]
+    return [reports.get(name) or Candidate(name, None, nodes[name]) for name in sorted(nodes)]
 
 
 def _failure(error: ApiError, kind: str) -> HostError:

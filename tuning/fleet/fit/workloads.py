@@ -2,98 +2,111 @@
 
 import difflib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.fit.admission import Amounts, Container, Workload, peak_requests, qos_class
+from tuning.fleet.fit.admission import Amounts, Container, Workload
+from tuning.fleet.fit.templates import Template, find_templates
+from tuning.model.errors import InputError, Problem
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.quantity import parse_millis
-from tuning.profile.kube_files import Value, read_objects
+from tuning.profile.kube_files import Value, one_line, read_objects, shortened
 from tuning.profile.yaml_reader import error_at
 
-_CONTROLLERS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet")
-_TEMPLATE_AT = {
-    "Pod": (),
-    "PodTemplate": ("template",),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
-    **dict.fromkeys((*_CONTROLLERS, "ReplicationController"), ("spec", "template")),
-}
+MAX_PODS = 10_000
+
 _PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_BY_HAND = "To judge its pods, give them as `kubectl get pod -o yaml` prints them."
 
 
 def read_workloads(path: Path, namespace: str, warnings: list[str]) -> list[Workload]:
     """`namespace` is for objects that name none. Objects that make no pod are passed over."""
-    objects = read_objects(path)
-    workloads = [
-        _workload(kind or "Pod", value, template, namespace, warnings)
-        for kind, value in objects
-        if (template := _template(kind, value))
-    ]
+    objects = read_objects(path, warnings)
+    workloads: list[Workload] = []
+    skipped: list[Problem] = []
+    for kind, value in objects:
+        templates, others = find_templates(kind, value)
+        if len(workloads) + len(templates) > MAX_PODS:
+            cause = f"holds more than the limit of {MAX_PODS} pods"
+            raise error_at(str(path), cause, "Split the file.")
+        for template in templates:
+            role = template.role if len(templates) > 1 else ""
+            try:
+                workloads.append(_workload(kind, value, template, role, namespace, warnings))
+            except InputError as error:
+                if template.is_built_in or _names_an_image(template):
+                    raise
+                fault = error.problems[0]  # perhaps of a policy's pattern, which makes no pod
+                skipped.append(replace(fault, cause=f"{fault.cause}, {_unjudged(kind, value)}"))
+        cause = f"is no pod template, {_unjudged(kind, value)}" if others else ""
+        skipped += [each.problem(cause, _BY_HAND) for each in others]
     if not workloads:
         kinds = ", ".join(sorted({kind or "an object with no kind" for kind, _ in objects}))
+        cause = f"no pod here: the file holds {one_line(kinds) or 'nothing'}"
         fix = "Give a Pod, or a workload with a pod template, such as a Deployment."
-        raise error_at(f"{path}:1", f"no pod here: the file holds {kinds or 'nothing'}", fix)
+        raise InputError(Problem("", cause, fix, f"{path}:1"), *skipped)
+    warnings += map(str, skipped)
     return workloads
 
 
-def _template(kind: str, value: Value) -> Value | None:
-    if kind in _TEMPLATE_AT:
-        for key in _TEMPLATE_AT[kind]:
-            value = value[key]
-        return value
-    # A custom workload keeps its template where a built-in one does.
-    for built_in, keys in _TEMPLATE_AT.items():
-        data = value.data
-        for key in (*keys, "spec", "containers"):
-            data = data.get(key) if isinstance(data, dict) else None
-        if isinstance(data, list):
-            return _template(built_in, value)
-    return None
+def _unjudged(kind: str, owner: Value) -> str:
+    name = f"{kind or 'object'} {_name(owner)}"
+    return f"so this part of {one_line(name)} is not judged"
+
+
+def _name(owner: Value) -> str:
+    return owner["metadata"]["name"].text(owner["metadata"]["generateName"].text("unnamed"))
+
+
+def _names_an_image(template: Template) -> bool:
+    containers = template.spec.data["containers"]
+    listed = containers if isinstance(containers, list) else [containers]
+    images = (each.get("image") for each in listed if isinstance(each, dict))
+    return any(isinstance(image, str) and "*" not in image for image in images)
 
 
 def _workload(
-    kind: str, owner: Value, template: Value, namespace: str, warnings: list[str]
+    kind: str, owner: Value, template: Template, role: str, namespace: str, warnings: list[str]
 ) -> Workload:
-    spec, metadata = template["spec"], template["metadata"]
+    spec = template.spec
+    metadata = template.holder["metadata"] if template.holder else Value(None, spec.locate)
     if spec["containers"].data is None:
         raise spec["containers"].error("is missing", "List the pod's containers there.")
     listed = [(each, True) for each in spec["initContainers"].items()]
     listed += [(each, False) for each in spec["containers"].items()]
     containers = tuple(_container(each, is_init) for each, is_init in listed)
-    warnings += [warning for each, _ in listed for warning in _misspellings(each)]
-    name = owner["metadata"]["name"].text(owner["metadata"]["generateName"].text("unnamed"))
+    name = _name(owner)
     namespace = owner["metadata"]["namespace"].text(namespace)
-    overhead, whole = _amounts(spec["overhead"]), _container(spec, False)
-    # A pod-level limit stands in for a request only where no container makes one.
-    summed = peak_requests(containers)
-    own = {k: v for k, v in whole.limits.items() if k not in summed}
-    own.update(_amounts(spec["resources"]["requests"]))
-    qos = qos_class(containers)
+    overhead = _amounts(spec["overhead"])
+    own = {key: _quantities(_amounts(spec["resources"][key])) for key in ("requests", "limits")}
     owners = [each["kind"].text() for each in metadata["ownerReferences"].items()]
     manifest = {
         "metadata": {
             "namespace": namespace,
             "name": name,
-            "ownerReferences": [{"kind": each} for each in (kind, *owners)],
+            "ownerReferences": [{"kind": each} for each in (template.kind, *owners)],
             "labels": _texts(metadata["labels"]),
             "annotations": _texts(metadata["annotations"]),
         },
         "spec": {
             "initContainers": [_manifest(each) for each in containers if each.is_init],
             "containers": [_manifest(each) for each in containers if not each.is_init],
-            "resources": {"requests": _quantities(own)},
+            "resources": own,
             "overhead": _quantities(overhead),
             "priority": _PRIORITIES.get(spec["priorityClassName"].text(), 0),
             "priorityClassName": spec["priorityClassName"].text(),
         },
-        "status": {"qosClass": "Burstable" if own and qos == "BestEffort" else qos},
     }
-    return Workload(f"{kind} {namespace}/{name}", pod_from_manifest(manifest), containers, overhead)
+    warnings += [warning for each, _ in listed for warning in _misspellings(each)]
+    title = f"{kind or 'Pod'} {namespace}/{name}" + (f" ({role})" if role else "")
+    pod = pod_from_manifest(manifest)
+    return Workload(shortened(title), pod, containers, overhead, any(own.values()))
 
 
 def _container(value: Value, is_init: bool) -> Container:
     limits = _amounts(value["resources"]["limits"])
-    name = value["name"].text(f"#{value.keys[-1]}")
+    name = shortened(value["name"].text(f"#{value.keys[-1]}"))
     requests = {**limits, **_amounts(value["resources"]["requests"])}
     is_sidecar = is_init and value["restartPolicy"].text() == "Always"
     return Container(name, requests, limits, is_init, is_sidecar)
@@ -131,5 +144,9 @@ def _quantities(amounts: Amounts) -> dict[str, str]:
 
 
 def _manifest(container: Container) -> dict[str, Any]:
-    policy = "Always" if container.is_sidecar else None
-    return {"resources": {"requests": _quantities(container.requests)}, "restartPolicy": policy}
+    resources = {"requests": container.requests, "limits": container.limits}
+    return {
+        "name": container.name,
+        "resources": {key: _quantities(amounts) for key, amounts in resources.items()},
+        "restartPolicy": "Always" if container.is_sidecar else None,
+    }

@@ -2,10 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from tuning.features.reporting import zones as names
 from tuning.features.reporting.zones import NegativeCounterError, PlacementState, Zone, ZoneReport
+from tuning.fleet.fit.alignment import is_memory
 from tuning.model import codec
+from tuning.model.idset import HIGHEST_ID, parse_list
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.quantity import parse_millis
 from tuning.profile.kube_files import Value
@@ -30,6 +35,7 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
         names.SCOPE: _SCOPES,
         names.MEMORY_POLICY: ("None", "Static"),
         names.PINNED_BY: (names.AGENT, names.KUBELET),
+        names.FULL_CORES: ("true", "false"),
     }
     for attribute in value["attributes"].items():
         name, text = attribute["name"].text(), attribute["value"].text()
@@ -39,12 +45,14 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
             warnings.append(f"{name} is {text!r}, not one of {', '.join(valid[name])}; ignored")
     policy, scope, pinner = settings[names.POLICY], settings[names.SCOPE], settings[names.PINNED_BY]
     state = _placement_state(value) if pinner == names.AGENT else None
-    zones = _zones(value["zones"], [] if state else warnings)  # the agent knows no highest zone
-    aligns_memory = settings.get(names.MEMORY_POLICY) != "None" or not pinner
-    return ZoneReport(zones, policy, scope, pinner, state, aligns_memory)
+    ignored = [] if state else warnings  # the agent knows no highest zone
+    zones = _zones(value["zones"], ignored, is_restricted=policy == "restricted")
+    aligns_memory = settings.get(names.MEMORY_POLICY) != "None"
+    full_cores = settings.get(names.FULL_CORES) == "true"
+    return ZoneReport(zones, policy, scope, pinner, state, aligns_memory, full_cores)
 
 
-def _zones(listed: Value, warnings: list[str]) -> tuple[Zone, ...]:
+def _zones(listed: Value, warnings: list[str], is_restricted: bool) -> tuple[Zone, ...]:
     if listed.data is None:
         raise listed.error("is missing", "List the zones at the top level, beside metadata.")
     zones: dict[int, Zone] = {}
@@ -58,7 +66,10 @@ def _zones(listed: Value, warnings: list[str]) -> tuple[Zone, ...]:
         elif int(match[1]) in zones:
             raise value["name"].error(f"{name} is listed twice", "Keep one of the two.")
         else:
-            zones[int(match[1])] = _zone(int(match[1]), value["resources"])
+            zone = _with_cores(_zone(int(match[1]), value["resources"]), value["attributes"])
+            if is_restricted:
+                zone = _with_group(_with_sizes(zone, value["resources"]), value["attributes"])
+            zones[zone.id] = zone
     return tuple(zones[id_] for id_ in sorted(zones))
 
 
@@ -79,17 +90,72 @@ def _zone(id_: int, resources: Value) -> Zone:
     return zone
 
 
+def _with_sizes(zone: Zone, resources: Value) -> Zone:
+    sizes = {}
+    for each in resources.items():
+        name = each["name"].text()
+        size = each["allocatable" if is_memory(name) else "capacity"]
+        try:
+            sizes.update({name: parse_millis(size.text())} if size.text() else {})
+        except ValueError as error:
+            raise size.error(str(error), "Write it as in 2 or 4Gi, never negative.") from None
+    return replace(zone, sizes=sizes)
+
+
+def _with_group(zone: Zone, attributes: Value) -> Zone:
+    for each in attributes.items():
+        if each["name"].text() == names.BOUND_WITH:
+            try:
+                return replace(zone, bound_with=parse_list(each["value"].text()))
+            except ValueError as error:
+                raise each["value"].error(str(error), "Fetch the whole object again.") from None
+    return zone
+
+
+def _with_cores(zone: Zone, attributes: Value) -> Zone:
+    given = {each["name"].text(): each["value"].text() for each in attributes.items()}
+    if names.THREADS not in given:
+        return zone
+    texts = given[names.THREADS], given.get(names.FREE_CORES, "")
+    if all(re.fullmatch("[0-9]{1,5}", text) for text in texts):
+        threads, cores = map(int, texts)
+        if threads and threads * cores <= zone.available.get("cpu", 0) // 1000 <= HIGHEST_ID + 1:
+            return replace(zone, threads=threads, free_cores=cores)
+    cause = f"{names.THREADS} and {names.FREE_CORES} do not agree with the CPUs available"
+    raise attributes.error(cause, "Fetch the whole object again.")
+
+
 def _placement_state(value: Value) -> PlacementState:
     annotation = value["metadata"]["annotations"][names.STATE_ANNOTATION]
     try:
         if annotation.data is None:
             raise ValueError("it is missing")
-        state = codec.decode(PlacementState, json.loads(annotation.text()), strict=False)
-        if state.version != names.STATE_VERSION:
-            raise ValueError(f"its version is {state.version}, not {names.STATE_VERSION}")
-        if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= state.cpus.keys():
-            raise ValueError("a set of CPUs is missing")
+        return _decoded(annotation.text())
     except (ValueError, RecursionError) as error:
         fix = "Fetch the whole object again, and use the nodetune release that tuned the node."
         raise annotation.error(f"the agent's record cannot be read: {error}", fix) from None
-    return state
+
+
+@lru_cache(maxsize=1024)
+def _decoded(text: str) -> PlacementState:
+    """Like nodes share their sets of CPUs, which would otherwise be most of a cluster's memory."""
+    state = codec.decode(PlacementState, json.loads(text), strict=False)
+    if state.version != names.STATE_VERSION:
+        raise ValueError(f"its version is {state.version}, not {names.STATE_VERSION}")
+    if not {RESERVED, ISOLATED, SHARED, RECLAIMED} <= state.cpus.keys():
+        raise ValueError("a set of CPUs is missing")
+    machine = state.topology
+    nodes = tuple(replace(node, cpus=_shared(node.cpus)) for node in machine.reported_nodes)
+    sets = {name: _shared(getattr(machine, name)) for name in ("online", "cores", "l3")}
+    return replace(
+        state,
+        topology=replace(machine, reported_nodes=nodes, **sets),
+        cpus={name: _shared(cpus) for name, cpus in state.cpus.items()},
+        holdings=tuple(map(_shared, state.holdings)),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared(value: Any) -> Any:
+    """The first that was equal to it."""
+    return value

@@ -6,15 +6,17 @@ import pytest
 import yaml
 
 from tests.support.fake_node_list import OnePerPage
+from tests.support.fit_inputs import a_node, a_pod, a_report, box, zone
 from tests.support.machines import SHARED, shared_file
 from tests.support.pinnings import pinning
 from tests.support.pods import BOUND, DEDICATED, pod
-from tuning.cli.main import run
 from tuning.features.reporting.topology_report import topology_report
 from tuning.fleet.cluster import client
 
 VECTORS = SHARED / "vectors/colocation.json"
 CASES = json.loads(VECTORS.read_text())["cases"] if VECTORS.exists() else []
+# Kubelet keeps the second container with the 10 CPUs that are left of the init containers' 30.
+UNLIKE_THE_SCHEDULER = {"nrt_fit/init-cpu-not-summed": {"fits": False, "failed_on": "container"}}
 ROOMY = {"cpu": "4", "memory": "8Gi"}
 POD_TEXT = """\
 kind: Pod
@@ -25,56 +27,6 @@ spec:
       resources:
         limits: {cpu: 5, memory: 1Gi}
 """
-
-
-def box(name, cpu, sidecar=False, **more):
-    always = {"restartPolicy": "Always"} if sidecar else {}
-    limits = {"cpu": cpu, "memory": "1Gi", **more}
-    return {"name": name, "resources": {"limits": limits}, **always}
-
-
-def a_pod(*containers, init=(), metadata=None, **spec):
-    spec = {"containers": list(containers), "initContainers": list(init), **spec}
-    return {"kind": "Pod", "metadata": {"name": "web", **(metadata or {})}, "spec": spec}
-
-
-def zone(name, available, type="Node"):
-    resources = [{"name": key, "available": value} for key, value in available.items()]
-    return {"name": name, "type": type, "resources": resources}
-
-
-def a_report(*available, scope="container", policy="single-numa-node", name="n1", **fields):
-    return {
-        "kind": "NodeResourceTopology",
-        "metadata": {"name": name},
-        "attributes": [
-            {"name": "topologyManagerPolicy", "value": policy},
-            {"name": "topologyManagerScope", "value": scope},
-        ],
-        "zones": [zone(f"node-{id_}", each) for id_, each in enumerate(available)],
-        **fields,
-    }
-
-
-def a_node(allocatable, name="n1"):
-    return {"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": allocatable}}
-
-
-@pytest.fixture
-def fit(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def fit(workload, *arguments, **files):
-        command = ["fit", "pod.yaml", "--format", "json", *arguments]
-        for name, content in {"pod": workload, **files}.items():
-            text = content if isinstance(content, (str, bytes)) else yaml.safe_dump(content)
-            (tmp_path / f"{name}.yaml").write_bytes(text.encode() if type(text) is str else text)
-            command += [f"--{name}", f"{name}.yaml"] if name != "pod" else []
-        code = run(command)
-        document = json.loads(capsys.readouterr().out)
-        return {"code": code, **document, **next(iter(document["nodes"]), {})}
-
-    return fit
 
 
 def test_the_vectors_are_there():
@@ -96,7 +48,8 @@ def test_vector(fit, case):
         topology=a_report(scope=given["scope"], policy=given["policy"], zones=zones),
         node=a_node(given["node_allocatable"]),
     )
-    assert {key: done[key] for key in case["expected"]} == case["expected"]
+    expected = UNLIKE_THE_SCHEDULER.get(case["id"], case["expected"])
+    assert {key: done[key] for key in expected} == expected
     assert done["code"] == (0 if done["fits"] else 1)
 
 
@@ -124,10 +77,10 @@ def test_the_answer_names_the_container_the_resource_and_the_zone(fit):
     )
 
 
-@pytest.mark.parametrize(("scope", "fits"), [("container", True), ("pod", False)])
-def test_overhead_counts_in_pod_scope(fit, scope, fits):
-    workload = a_pod(box("app", 4), overhead={"cpu": "1m"})
-    assert fit(workload, topology=a_report(ROOMY, scope=scope))["fits"] == fits
+@pytest.mark.parametrize("scope", ["container", "pod"])
+def test_overhead_is_not_aligned(fit, scope):
+    workload = a_pod(box("app", 4), overhead={"cpu": "1"})
+    assert fit(workload, topology=a_report(ROOMY, scope=scope))["fits"]
 
 
 @pytest.mark.parametrize("policy", ["none", "best-effort", "restricted", "misspelt"])
@@ -156,10 +109,15 @@ def test_zones_without_memory_are_a_warning(fit):
     assert not done["fits"] and "memory is not listed in node-0" in done["warnings"][0]
 
 
-@pytest.mark.parametrize("resource", ["hugepages-2Mi", "kubernetes.io/batch-cpu"])
-def test_an_unlisted_native_resource_fails_only_in_another_exporters_report(fit, resource):
-    workload, report = a_pod(box("app", 1, **{resource: "2"})), a_report(ROOMY)
-    assert f"node-0 lists no {resource}" in fit(workload, topology=report)["reason"]
+def test_batch_resources_are_never_aligned(fit):
+    workload = a_pod(box("app", 1, **{"kubernetes.io/batch-cpu": "2"}))
+    done = fit(workload, topology=a_report(ROOMY))
+    assert done["fits"] and "would refuse a pod that requests it" in done["warnings"][0]
+
+
+def test_unlisted_huge_pages_fail_only_in_another_exporters_report(fit):
+    workload, report = a_pod(box("app", 1, **{"hugepages-2Mi": "2Mi"})), a_report(ROOMY)
+    assert "node-0 lists no hugepages-2Mi" in fit(workload, topology=report)["reason"]
     report["attributes"].append({"name": "nodetune.io/pinned-by", "value": "kubelet"})
     assert fit(workload, topology=report)["fits"]
 

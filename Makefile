@@ -44,6 +44,7 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.api_writes
 	$(BIN)/python -m tests.benchmarks.placement
 	$(BIN)/python -m tests.benchmarks.status
+	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet
 	$(BIN)/python -m tests.benchmarks.fleet_apply
 	$(BIN)/python -m tests.benchmarks.block_io

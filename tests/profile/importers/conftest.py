@@ -23,9 +23,10 @@ class Imported(NamedTuple):
 
 @pytest.fixture
 def attempt(tmp_path, monkeypatch, capsys):
-    def attempt(content, *options):
-        (tmp_path / "in").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return run(["import", "in", *options]), *capsys.readouterr()
+    def attempt(content, *options, file="in"):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return run(["import", file, *options]), *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
@@ -34,8 +35,8 @@ def attempt(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def imported(attempt, tmp_path):
-    def imported(content, *options):
-        code, out, err = attempt(content, *options)
+    def imported(content, *options, file="in"):
+        code, out, err = attempt(content, *options, file=file)
         assert code == 0, err
         (tmp_path / "out.yaml").write_text(out)
         return Imported(out, err, load_profile(tmp_path / "out.yaml").intent)

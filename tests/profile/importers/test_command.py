@@ -62,6 +62,11 @@ def test_a_file_and_a_host_are_one_source_too_many(refused):
     assert "one source" in refused(TUNED, "--host", "worker-1")
 
 
+def test_an_option_that_the_input_has_no_use_for_is_refused(refused):
+    assert "only a PerformanceProfile" in refused(TUNED, "--processor", "amd")
+    assert "--name: this is a whole TuneD profile" in refused("[main]", "--name", "realtime")
+
+
 def test_a_pipe_is_read(imported):
     done = subprocess.run(
         [sys.executable, "-m", "tuning", "import", "-"],

@@ -44,9 +44,9 @@ def test_the_kernel_is_planned_as_openshift_renders_it(imported):
     intent = imported(OPENSHIFT).intent
     rendered = (
         "isolcpus=managed_irq,2-7,10-15 nohz_full=2-7,10-15 rcu_nocbs=2-7,10-15 "
-        "default_hugepagesz=1G hugepagesz=1G hugepages=4 nohz=on skew_tick=1 irqaffinity=0-15 "
-        "nosoftlockup rcutree.kthread_prio=11 iommu=pt intel_iommu=on tsc=reliable "
-        "nmi_watchdog=0 mce=off audit=0"
+        "default_hugepagesz=1G hugepagesz=1G hugepages=4 skew_tick=1 tsc=reliable "
+        "rcupdate.rcu_normal_after_boot=1 nohz=on intel_iommu=on iommu=pt nmi_watchdog=0 mce=off "
+        "nosoftlockup rcutree.kthread_prio=11 audit=0"
     )
     assert boot_line(intent) == rendered.split()
     planned = values(intent)
@@ -86,7 +86,7 @@ def test_the_topology_policy_decides_the_memory_policy(imported, policy, topolog
         (
             {"workloadHints": {"realTime": False, "highPowerConsumption": True}},
             "processor.max_cstate=1 intel_idle.max_cstate=0",
-            "nosoftlockup rcutree.kthread_prio=11 tsc=reliable nmi_watchdog=0 mce=off",
+            "nosoftlockup rcutree.kthread_prio=11 nmi_watchdog=0 mce=off",
         ),
         (
             {"workloadHints": {"highPowerConsumption": True}},
@@ -95,14 +95,16 @@ def test_the_topology_policy_decides_the_memory_policy(imported, policy, topolog
         ),
         (
             {"workloadHints": {"perPodPowerManagement": True}},
-            "intel_pstate=passive amd_pstate=passive",
+            "intel_pstate=passive",
             "",
         ),
         (
             {"kernelPageSize": "64k"},
             "",
-            "iommu=pt intel_iommu=on tsc=reliable nmi_watchdog=0 mce=off",
+            "iommu=pt intel_iommu=on nmi_watchdog=0 mce=off",
         ),
+        ({"hardwareTuning": {"isolatedCpuFreq": 2500000}}, "intel_pstate=active", ""),
+        ({"additionalKernelArgs": ['dyndbg="file x.c +p" quiet', "-- x"]}, "quiet", "audit=0"),
         ({"additionalKernelArgs": ["nohz_full=4-7 skew_tick=1"]}, "nohz_full=4-7", "audit=0"),
     ],
 )
@@ -111,6 +113,44 @@ def test_each_field_changes_its_own_arguments(imported, spec, gained, lost):
         set(boot_line(imported(each).intent)) for each in (OPENSHIFT, with_spec(**spec))
     )
     assert (after - before, before - after) == (set(gained.split()), set(lost.split()))
+
+
+@pytest.mark.parametrize(
+    ("processor", "hints", "own"),
+    [
+        ("amd", {}, "iommu=pt amd_pstate=guided"),
+        ("amd", {"perPodPowerManagement": True}, "iommu=pt amd_pstate=passive"),
+        (
+            "AMD",
+            {"highPowerConsumption": True},
+            "iommu=pt processor.max_cstate=1 amd_pstate=guided",
+        ),
+        ("intel", {}, "intel_iommu=on iommu=pt"),
+        ("arm", {"highPowerConsumption": True}, ""),
+    ],
+)
+def test_a_processor_gets_only_its_own_arguments(imported, processor, hints, own):
+    source = with_spec(workloadHints={"realTime": False, **hints}, additionalKernelArgs=None)
+    always = "skew_tick=1 tsc=reliable rcupdate.rcu_normal_after_boot=1 nohz=on"
+    done = imported(source, "--processor", processor)
+    assert done.intent.kernel.boot.arguments == (*always.split(), *own.split())
+    assert done.intent.kernel.sysctls["vm.stat_interval"] == "10"
+    assert "kernel.sched_rt_runtime_us" not in done.intent.kernel.sysctls
+
+
+def test_the_processor_is_presumed_aloud_or_told_by_a_page_size(imported):
+    assert "--processor amd" in imported(OPENSHIFT).text
+    assert "iommu" not in imported(OPENSHIFT.replace("size: 2M", "size: 32M")).text
+
+
+@pytest.mark.parametrize("is_global", [True, False])
+def test_irqaffinity_is_not_invented(imported, is_global):
+    assert "irqaffinity" not in imported(with_spec(globallyDisableIrqLoadBalancing=is_global)).text
+
+
+def test_an_argument_that_is_set_back_ends_with_its_last_value(imported):
+    done = imported(with_spec(additionalKernelArgs=["tsc=nowatchdog", "tsc=reliable"]))
+    assert boot_line(done.intent)[-2:] == ["tsc=nowatchdog", "tsc=reliable"]
 
 
 def test_per_pod_power_fixes_no_governor(imported):
@@ -134,7 +174,7 @@ def test_their_shared_cpus_are_reserved_and_no_pool(imported, is_mixed, reserved
     cpu = {"isolated": "3-7,11-15", "shared": "2,10"}
     done = imported(with_spec(cpu=cpu, workloadHints={"mixedCpus": is_mixed}))
     assert (fields(done.intent)["reservedSystemCPUs"], done.intent.pools) == (reserved, {})
-    assert by_key(boot_line(done.intent))["irqaffinity"] == ["0-15"]
+    assert "irqaffinity" not in by_key(boot_line(done.intent))
     assert "spec.cpu.shared" in done.losses
 
 
@@ -250,4 +290,3 @@ def test_under_dra_the_other_cpu_lists_are_not_dropped_in_silence(imported):
     )
     done = imported(source)
     assert {"spec.cpu.shared", "spec.cpu.ovsDpdk"} <= done.losses.keys()
-    assert "rcupdate.rcu_normal_after_boot=1" in done.text

@@ -20,6 +20,7 @@ from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 from tuning.profile.importers.hand_tuned import import_node
 from tuning.profile.importers.objects import import_object
+from tuning.profile.importers.performance_profile import PROCESSORS
 from tuning.profile.importers.text import settled_text
 from tuning.profile.importers.tuned import import_tuned, is_tuned
 from tuning.profile.kube_files import read_objects
@@ -29,7 +30,15 @@ from tuning.profile.yaml_file import read_text
 
 @click.command("import")
 @click.argument("file", type=PATH, required=False)
-@click.option("--name", help="Which object, where FILE holds several.")
+@click.option(
+    "--name",
+    help="Which object, where FILE holds several; or which TuneD profile its variables are for.",
+)
+@click.option(
+    "--processor",
+    type=click.Choice(PROCESSORS, case_sensitive=False),
+    help="The nodes', for a PerformanceProfile.",
+)
 @click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="Read a node over SSH.")
 @path_option("--key", help="The private key for --host.")
 @flag("--local", help="Read the machine that this runs on.")
@@ -41,13 +50,14 @@ def import_(
     key: Path | None,
     local: bool,
     ask_sudo_password: bool,
+    processor: str | None = None,
 ) -> int:
     """Write a profile from another tuner's configuration.
 
-    FILE is an OpenShift PerformanceProfile, the variables of TuneD's cpu-partitioning, a
-    Koordinator NodeSLO or slo-controller-config, or the snapshot of a node that was tuned by hand;
-    `-` is standard input. The profile goes to standard output, and its comments list what could
-    not be carried over.
+    FILE is an OpenShift PerformanceProfile, a TuneD profile or its variables, a Koordinator NodeSLO
+    or slo-controller-config, katalyst-agent's DaemonSet or Helm values, an AdminQoSConfiguration,
+    or the snapshot of a node that was tuned by hand; `-` is standard input. The profile goes to
+    standard output, and its comments list what could not be carried over.
     """
     output = Output("text")
     if sum([file is not None, host is not None, local]) != 1:
@@ -58,13 +68,15 @@ def import_(
     target.check()
     with tempfile.TemporaryDirectory(prefix="nodetune-") as scratch:
         if file is not None:
-            draft = _from_file(file, name, Path(scratch, "input"))
+            draft = _from_file(file, name, processor, Path(scratch, "input"))
         else:
             with examined(target, Goal.SNAPSHOT, output) as ((job,), _):
                 if job.state.error or job.found.snapshot is None:
                     output.tell([job.state.error or ""])
                     return error_code(job)
                 draft = import_node(job.found.snapshot, f"the node {job.name}")
+        if processor and not draft.title.startswith("the PerformanceProfile"):
+            raise refusal("--processor", "only a PerformanceProfile needs it", "Leave it out.")
         text = settled_text(draft, functools.partial(_problems, Path(scratch, "imported.yaml")))
     output.verbatim(text)
     ending = "Every field was carried over."
@@ -75,29 +87,29 @@ def import_(
     return DONE
 
 
-def _from_file(file: Path, name: str | None, copy: Path) -> Draft:
+def _from_file(file: Path, name: str | None, processor: str | None, copy: Path) -> Draft:
     """Works on a copy: telling the kind takes one reading, and a pipe allows no second."""
     is_piped = str(file) == "-"
     text = read_text(Path("/dev/stdin") if is_piped else file, MAX_SNAPSHOT_BYTES)
+    shown = "standard input" if is_piped else str(file)
+    if is_tuned(text):
+        return import_tuned(text, shown, name)
     copy.write_text(text, encoding="utf-8")
     try:
-        return _by_content(text, copy, name)
+        return _by_content(copy, name, processor)
     except InputError as error:
-        shown = "standard input" if is_piped else str(file)
         problems = (
             replace(each, source=each.source.replace(str(copy), shown)) for each in error.problems
         )
         raise InputError(*problems) from None
 
 
-def _by_content(text: str, path: Path, name: str | None) -> Draft:
-    if is_tuned(text):
-        return import_tuned(text, str(path))
+def _by_content(path: Path, name: str | None, processor: str | None) -> Draft:
     objects = read_objects(path)
     if len(objects) == 1 and {"version", "topology"} <= objects[0][1].data.keys():
         return import_node(load_snapshot(path), "the snapshot of a node")
     roots = [(kind, Field(each.data, each.locate, each.keys)) for kind, each in objects]
-    return import_object(roots, str(path), name)
+    return import_object(roots, str(path), name, processor)
 
 
 def _problems(path: Path, text: str) -> tuple[Problem, ...]:

@@ -1,6 +1,7 @@
 """Kernel arguments, as the profile's own keys wherever those give the same words."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from tuning.profile.kernel_models import BootSection
 _ISOLCPUS = {"managed_irq,": "managed_irq", "managed_irq,domain,": "domain"}
 _SWITCHES = {"nohz_full": "nohzFull", "rcu_nocbs": "rcuNocbs", "irqaffinity": "irqAffinity"}
 _HUGE_PAGES = ("default_hugepagesz", "hugepagesz", "hugepages")
+_MOST_WORDS = 512  # x86 and Arm kernels take 2048 characters
 
 
 class Word(NamedTuple):
@@ -41,6 +43,11 @@ def words(line: str, why: str) -> list[Word]:
     return [Word(each, why=why) for each in line.split()]
 
 
+def split_line(line: str, origin: Field) -> list[Word]:
+    """As the kernel does: a space between double quotes belongs to the word."""
+    return [Word(each, origin) for each in re.findall(r'(?:[^\s"]+|"[^"]*"?)+', line)]
+
+
 def listed_cpus(word: Word) -> IdSet:
     """Empty for the kernel's rarer spellings, such as `0-N` and `0-7:2/4`."""
     try:
@@ -59,28 +66,43 @@ def carry_command_line(
     draft: Draft, line: Sequence[Word], quiet: IdSet, online: IdSet = EMPTY
 ) -> None:
     """`quiet` is what the profile will keep quiet. Without `online`, its complement is unknown."""
-    _carry_huge_pages(draft, [each for each in line if each.key in _HUGE_PAGES])
-    distinct: dict[str, Word] = {}
-    for word in line:
-        if word.key not in _HUGE_PAGES:
-            distinct.setdefault(word.text, word)
-    plain = []
-    for word in distinct.values():
-        is_alone = sum(each.key == word.key for each in distinct.values()) == 1
-        wanted = online - quiet if word.key == "irqaffinity" else quiet
-        # To the letter: a plan takes another spelling in the boot loader for another value.
-        is_derived = is_alone and quiet and wanted and word.value.endswith(format_list(wanted))
-        flags = word.value.removesuffix(format_list(wanted))
-        if is_derived and word.key in _SWITCHES and not flags:
-            draft.put(f"kernel.boot.{_SWITCHES[word.key]}", True, word.origin, word.why)
-        elif is_derived and word.key == "isolcpus" and flags in _ISOLCPUS:
-            draft.put("kernel.boot.isolcpus", _ISOLCPUS[flags], word.origin, word.why)
+    if len(line) > _MOST_WORDS:
+        cause = f"there are more than {_MOST_WORDS} kernel arguments"
+        raise line[_MOST_WORDS].field.error(cause, "No kernel takes as many. Remove some.")
+    end = next((index for index, each in enumerate(line) if each.text == "--"), len(line))
+    for word in line[end:]:
+        draft.lose(word.field, "From `--` on, the words are for init and not for the kernel.")
+    _carry_huge_pages(draft, [each for each in line[:end] if each.key in _HUGE_PAGES])
+    kept: list[Word] = []
+    latest: dict[str, str] = {}
+    for word in line[:end]:  # a repeat counts if it comes after another value of its key
+        if word.key not in _HUGE_PAGES and latest.get(word.key) != word.text:
+            latest[word.key] = word.text
+            kept.append(word)
+    counts, plain = Counter(each.key for each in kept), []
+    spared, others = format_list(quiet), format_list(online - quiet) if quiet else ""
+    for word in kept:
+        cpus = others if word.key == "irqaffinity" else spared
+        if counts[word.key] == 1 and (key := own_key(word, cpus)):
+            draft.put(*key, word.origin, word.why)
         elif objection := _objection(word):
             draft.lose(word.field, f"A profile refuses it: {objection}.")
         else:
             plain.append(word)
     for index, word in enumerate(plain):
         draft.put(("kernel", "boot", "arguments", index), word.text, word.origin, word.why)
+
+
+def own_key(word: Word, cpus: str) -> tuple[str, Value] | None:
+    """The key and value that give this word, where the profile will list these CPUs in it."""
+    # To the letter: a plan takes another spelling in the boot loader for another value.
+    flags = word.value.removesuffix(cpus)
+    if flags == word.value:
+        return None
+    if word.key in _SWITCHES and not flags:
+        return f"kernel.boot.{_SWITCHES[word.key]}", True
+    is_known = word.key == "isolcpus" and flags in _ISOLCPUS
+    return ("kernel.boot.isolcpus", _ISOLCPUS[flags]) if is_known else None
 
 
 def _objection(word: Word) -> str:

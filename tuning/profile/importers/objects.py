@@ -1,17 +1,20 @@
 """Which of a file's objects to import, and by which importer."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from tuning.profile.importers import koordinator
+from tuning.profile.importers import katalyst, koordinator
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
+from tuning.profile.importers.katalyst_flags import is_agent
 from tuning.profile.importers.performance_profile import import_performance_profile
 from tuning.profile.yaml_reader import error_at
 
 _KINDS = (
-    "Give a PerformanceProfile, TuneD's cpu-partitioning variables, a NodeSLO, Koordinator's\n"
-    "slo-controller-config or its colocation configuration, or a file from `nodetune snapshot`."
+    "Give a PerformanceProfile, a TuneD profile or its variables, a NodeSLO, Koordinator's\n"
+    "slo-controller-config or its colocation configuration, katalyst-agent's DaemonSet or Helm\n"
+    "values, an AdminQoSConfiguration, or a file from `nodetune snapshot`."
 )
 _MOST_NAMES = 10
 
@@ -23,9 +26,17 @@ class _Candidate(NamedTuple):
     importer: Callable[[Draft, Field], None] | None
 
 
-def import_object(objects: Sequence[tuple[str, Field]], file: str, name: str | None) -> Draft:
+def import_object(
+    objects: Sequence[tuple[str, Field]], file: str, name: str | None, processor: str | None = None
+) -> Draft:
     """Each object comes with its kind. `name` chooses among several."""
-    candidates = [_candidate(kind, root) for kind, root in objects]
+    agents = [root for kind, root in objects if is_agent(kind, root)]
+    # An AdminQoSConfiguration overrides the agent's flags, so the two are one configuration.
+    is_joined = len(agents) == 1 and any(kind == katalyst.ADMIN_QOS for kind, _ in objects)
+    agent = agents[0] if is_joined and name != agents[0]["metadata"]["name"].text() else None
+    candidates = [
+        _candidate(kind, root, processor, agent) for kind, root in objects if root is not agent
+    ]
     chosen = _chosen(candidates, file, name)
     assert chosen.importer
     draft = Draft(chosen.title)
@@ -40,11 +51,19 @@ def import_object(objects: Sequence[tuple[str, Field]], file: str, name: str | N
     return draft
 
 
-def _candidate(kind: str, root: Field) -> _Candidate:
+def _candidate(kind: str, root: Field, processor: str | None, agent: Field | None) -> _Candidate:
     name = root["metadata"]["name"].text()
     title = f"the {kind or 'document'} {name}".strip()
     if kind == "PerformanceProfile":
-        return _Candidate(root, name, title, import_performance_profile)
+        return _Candidate(
+            root, name, title, partial(import_performance_profile, processor=processor)
+        )
+    if kind == katalyst.ADMIN_QOS:
+        title += " and katalyst-agent's flags" if agent else ""
+        return _Candidate(root, name, title, partial(katalyst.import_admin_qos, agent=agent))
+    if is_agent(kind, root):
+        title = title if kind else "katalyst-agent's Helm values"
+        return _Candidate(root, name, title, katalyst.import_agent)
     if kind == "NodeSLO":
         return _Candidate(root, name, title, koordinator.import_node_slo)
     if kind == "ConfigMap" and root["data"].entries().keys() & koordinator.CONFIG_KEYS:

@@ -6,18 +6,31 @@ from typing import NamedTuple
 from tuning.features.kubelet.rules import FULL_CORES, STRICT, option_clashes
 from tuning.model.idset import EMPTY, IdSet, format_list
 from tuning.profile.importers import command_line, kubelet_fields
-from tuning.profile.importers.command_line import Word, carry_command_line, page_size, words
+from tuning.profile.importers.command_line import (
+    Word,
+    carry_command_line,
+    page_size,
+    split_line,
+    words,
+)
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 
 _GROUP = "performance.openshift.io"
 _ALWAYS = "OpenShift always sets it"
 _PAGE_SIZES = ("64k", "2M", "32M", "512M", "1G", "16G")
+_ARM_PAGE_SIZES = ("64k", "32M", "512M", "16G")
+PROCESSORS = ("intel", "amd", "arm")
+# From TuneD's network-latency, in the release that the operator carries.
+_INHERITED_ARGUMENTS = "skew_tick=1 tsc=reliable rcupdate.rcu_normal_after_boot=1"
 _SYSCTLS = {
+    "kernel.hung_task_timeout_secs": 600,
+    "kernel.nmi_watchdog": 0,
     "kernel.timer_migration": 1,
     "net.ipv4.tcp_fastopen": 3,
     "vm.dirty_background_ratio": 3,
     "vm.dirty_ratio": 10,
+    "vm.stat_interval": 10,
     "vm.swappiness": 10,
 }
 # From TuneD's network-latency, which OpenShift builds on. A real-time kernel has none of them.
@@ -26,12 +39,7 @@ _INHERITED_SYSCTLS = {
     "net.core.busy_poll": 50,
     "net.core.busy_read": 50,
 }
-_REAL_TIME_SYSCTLS = {
-    "kernel.hung_task_timeout_secs": 600,
-    "kernel.nmi_watchdog": 0,
-    "kernel.sched_rt_runtime_us": -1,
-    "vm.stat_interval": 10,
-}
+_REAL_TIME_SYSCTLS = {"kernel.sched_rt_runtime_us": -1}
 _WIRING = "This is OpenShift's own wiring. An inventory says which hosts get a profile."
 _NO_KEY = {
     "nodeSelector": "Give it as the `selector` of a group in the inventory.",
@@ -55,7 +63,7 @@ class _Hints(NamedTuple):
     mixed_cpus: bool
 
 
-def import_performance_profile(draft: Draft, root: Field) -> None:
+def import_performance_profile(draft: Draft, root: Field, processor: str | None = None) -> None:
     spec, annotations = root["spec"], root["metadata"]["annotations"]
     versions = [f"{_GROUP}/{each}" for each in ("v2", "v1", "v1alpha1")]
     is_v2 = root["apiVersion"].choice(*versions) == versions[0]
@@ -70,7 +78,8 @@ def import_performance_profile(draft: Draft, root: Field) -> None:
     if not hints.mixed_cpus:
         draft.lose(spec["cpu"]["shared"], "Without `mixedCpus`, OpenShift reserves none of these.")
     _live_knobs(draft, spec, cpus, hints, irqs_by_default=not is_v2)
-    carry_command_line(draft, _command_line(spec, cpus, hints), cpus.isolated)
+    by_vendor = _vendor_words(draft, spec, hints, processor or _presumed_processor(draft, spec))
+    carry_command_line(draft, _command_line(spec, cpus, hints, by_vendor), cpus.isolated)
     _huge_pages_by_node(draft, spec["hugepages"])
     _leave_behind(draft, spec, hints)
     draft.lose_unread(snippet, "A profile has no key for it. Set it in kubelet's configuration.")
@@ -233,29 +242,59 @@ def _huge_pages_by_node(draft: Draft, section: Field) -> None:
             command_line.put_huge_pages(draft, size, count, node, page["size"], at_boot=False)
 
 
-def _command_line(spec: Field, cpus: _Cpus, hints: _Hints) -> list[Word]:
+def _presumed_processor(draft: Draft, spec: Field) -> str:
+    section = spec["hugepages"]
+    sizes = [section["defaultHugepagesSize"], *(each["size"] for each in section["pages"].items())]
+    is_arm = {page_size(each.text()) for each in sizes} & set(map(page_size, _ARM_PAGE_SIZES))
+    if spec["kernelPageSize"].text().lower() == "64k" or is_arm:
+        return "arm"
+    draft.notes.append(
+        "OpenShift's kernel arguments depend on the processor, which the object does not name. "
+        "These are Intel's. For others, import with --processor amd or --processor arm."
+    )
+    return "intel"
+
+
+def _vendor_words(draft: Draft, spec: Field, hints: _Hints, processor: str) -> list[Word]:
+    if processor == "arm":
+        return []
+    is_intel = processor == "intel"
+    line = words("intel_iommu=on iommu=pt" if is_intel else "iommu=pt", processor)
+    if hints.real_time:
+        line += words("nmi_watchdog=0 mce=off", f"realTime, {processor}")
+    if hints.high_power:
+        limits = "processor.max_cstate=1" + (" intel_idle.max_cstate=0" if is_intel else "")
+        line += words(limits, f"highPowerConsumption, {processor}")
+    if hints.high_power and hints.real_time:
+        line += words("idle=poll", f"highPowerConsumption with realTime, {processor}")
+    if hints.per_pod_power:
+        line += words(f"{processor}_pstate=passive", "perPodPowerManagement")
+    elif spec["hardwareTuning"].is_given:
+        line += words(f"{processor}_pstate=active", "hardwareTuning")
+    elif not is_intel:
+        line += words("amd_pstate=guided", processor)
+    else:
+        draft.notes.append(
+            "OpenShift also sets intel_pstate, on the node: to `disable` from Sandy Bridge to "
+            "Skylake and where it cannot tell, and otherwise to `active`. Add yours to "
+            "`kernel.boot.arguments`."
+        )
+    return line
+
+
+def _command_line(spec: Field, cpus: _Cpus, hints: _Hints, by_vendor: list[Word]) -> list[Word]:
     quiet, balance = format_list(cpus.isolated | cpus.ovs), spec["cpu"]["balanceIsolated"]
     flags = "managed_irq" if balance.switch(True) else "managed_irq,domain"
-    for_irqs = format_list(cpus.reserved | cpus.isolated | cpus.shared)
     line = [
+        *words(f"{_INHERITED_ARGUMENTS} nohz=on rcu_nocbs={quiet} nohz_full={quiet}", _ALWAYS),
+        *by_vendor,
         Word(f"isolcpus={flags},{quiet}", balance),
-        *words(f"nohz_full={quiet} rcu_nocbs={quiet} nohz=on skew_tick=1", _ALWAYS),
-        Word(f"irqaffinity={for_irqs}", why="reserved, isolated and shared CPUs"),
     ]
     if hints.real_time:
         line += words("nosoftlockup rcutree.kthread_prio=11", "realTime")
-    # The file names no processor. A kernel ignores the arguments of another vendor's drivers.
-    if spec["kernelPageSize"].choice("4k", "64k") == "4k":
-        line += words("iommu=pt intel_iommu=on", "x86")
-        if hints.real_time:
-            line += words("tsc=reliable nmi_watchdog=0 mce=off", "realTime, x86")
-        if hints.high_power:
-            why = "highPowerConsumption, x86"
-            line += words("processor.max_cstate=1 intel_idle.max_cstate=0", why)
-        if hints.high_power and hints.real_time:
-            line += words("idle=poll", "highPowerConsumption with realTime, x86")
-        if hints.per_pod_power:
-            line += words("intel_pstate=passive amd_pstate=passive", "perPodPowerManagement, x86")
+    if cpus.ovs:
+        for_irqs = format_list(cpus.reserved | cpus.isolated | cpus.shared)
+        line.append(Word(f"irqaffinity={for_irqs}", why="all but spec.cpu.ovsDpdk"))
     default = spec["hugepages"]["defaultHugepagesSize"]
     if default.is_given:
         line.append(Word(f"default_hugepagesz={_size(default)}", default))
@@ -264,7 +303,7 @@ def _command_line(spec: Field, cpus: _Cpus, hints: _Hints) -> list[Word]:
             line.append(Word(f"hugepagesz={_size(page['size'])}", page))
             line.append(Word(f"hugepages={page['count'].number(0)}", page))
     for given in spec["additionalKernelArgs"].items():
-        line += [Word(each, given) for each in given.text().split()]
+        line += split_line(given.text(), given)
     return line
 
 
@@ -276,17 +315,19 @@ def _leave_behind(draft: Draft, spec: Field, hints: _Hints) -> None:
     no_kernels = "nodetune installs no kernel. Install it with the distribution's packages."
     if spec["realTimeKernel"]["enabled"].switch():
         draft.lose(spec["realTimeKernel"]["enabled"], no_kernels)
-    if spec["kernelPageSize"].text("4k").lower() != "4k":
+    if spec["kernelPageSize"].choice("4k", "64k") != "4k":
         draft.lose(spec["kernelPageSize"], no_kernels)
     if spec["net"]["userLevelNetworking"].switch() or spec["net"]["devices"].is_given:
         draft.lose(spec["net"], "nodetune does not set the number of a NIC's queues.")
     draft.notes += [
         "OpenShift's RuntimeClass is CRI-O's doing. Here, pods' *.crio.io annotations for IRQs, "
         "load balancing, quotas and power do nothing, and pods must not name that class.",
-        "OpenShift also chooses a P-state driver's mode, the energy bias, kernel threads' "
-        "priorities and a 5s reconcile period for kubelet. nodetune leaves those alone.",
-        "OpenShift's TuneD profile builds on network-latency, whose arguments vary by release and "
-        "are left out, such as rcupdate.rcu_normal_after_boot=1. Compare a node's /proc/cmdline.",
+        "OpenShift also sets the energy bias, the lowest P-state, kernel threads' priorities and a "
+        "5s reconcile period for kubelet. nodetune leaves those alone.",
+        "OpenShift's arguments tuned.non_isolcpus and systemd.cpu_affinity, which keep host work "
+        "off the isolated CPUs, are left out. `reserved.confine` does that by cpusets.",
+        "Every OpenShift node also has TuneD's openshift-node, with limits for ARP, conntrack and "
+        "inotify. For those, import a tuned.conf that includes it.",
     ]
     if hints.real_time:
         draft.notes.append(

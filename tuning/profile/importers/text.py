@@ -58,13 +58,19 @@ def _lines(draft: Draft) -> Iterator[Line]:
             yield from _block(entries, 0)
     if draft.losses:
         yield from (("", ()), ("# Not carried over:", ()))
-    for loss in sorted(draft.losses, key=lambda each: _line_number(each.field.source)):
+    for loss in sorted(draft.losses, key=_position):
         yield from _comment(_headline(loss), "# - ", "#     ")
         yield from _comment(loss.reason, "#   ", "#   ")
     if draft.notes:
         yield from (("", ()), ("# Also mind:", ()))
     for note in draft.notes:
         yield from _comment(note, "# - ", "#   ")
+
+
+def _position(loss: Loss) -> tuple[bool, str, int]:
+    """By file and line, and then what is in no file."""
+    source = loss.field.source
+    return not source, source.rstrip("0123456789"), _line_number(source)
 
 
 def _headline(loss: Loss) -> str:

@@ -1,5 +1,6 @@
 # ruff: noqa: F811
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -104,6 +105,31 @@ def test_a_refused_patch_is_logged_once_and_holds_up_no_event(api, publish, capl
     publish(events=[Event("TuningDrift", "why")])
     publish()
     assert (told(api), caplog.text.count("403")) == (["worker-1"], 1)
+
+
+@pytest.mark.parametrize("method", ["GET", "PATCH", "POST"])
+def test_a_busy_server_is_left_alone_even_with_news(api, client, monkeypatch, method):
+    monkeypatch.setattr("tuning.host.kube.backoff.time", clock := Mock())
+    api.refuse, api.retry_after = lambda call: call.method == method and 429, "40"
+    publisher = Publisher(lambda: client)
+    publisher.offer(TUNED, [event("a"), event("b")])
+    publisher.step(0)
+    publisher._wait()
+    clock.sleep.assert_called_once_with(40)
+    assert [call for call in api.calls if call.method == method] == api.calls[-1:]
+
+
+def test_retries_slow_down_at_random_until_one_works(api, client):
+    publisher = Publisher(lambda: client)
+    publisher.offer(TUNED, [])
+    publisher._changed = Mock()
+    for status in (503, 503, 503, 503, 503, None, 503):
+        api.refuse = Mock(return_value=status)
+        publisher.step(0)
+        publisher._wait()
+    pauses = [call.args[0] for call in publisher._changed.wait.call_args_list]
+    assert all(most / 2 <= each <= most for each, most in zip(pauses, (5, 10, 20, 30, 30, 60, 5)))
+    assert len(set(pauses)) == 7
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b'{"metadata": null}'])

@@ -12,8 +12,9 @@ from tests.support.fake_api import (
     manifest,
 )
 from tuning.agent.service import Connector
-from tuning.agent.watches import FIRST_PAUSE, LONGEST_PAUSE, PodWatch
+from tuning.agent.watches import FIRST_PAUSE, LONGEST_PAUSE, NodeWatch, PodWatch
 from tuning.host.machine import Machine
+from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.errors import HostError
 
 
@@ -33,7 +34,16 @@ def names(watch):
 
 
 def requests(api):
-    return [call.query.get("resourceVersion", "list") for call in api.calls]
+    """A watch's version; "list" for a consistent one; "list VERSION" for one from the cache."""
+
+    def shown(query):
+        version = query.get("resourceVersion", "")
+        if "watch" in query:
+            return version
+        assert query.get("resourceVersionMatch") == ("NotOlderThan" if version else None)
+        return f"list {version}".strip()
+
+    return [shown(call.query) for call in api.calls]
 
 
 def test_only_this_nodes_pods_are_listed_and_then_watched(api, watch):
@@ -68,14 +78,16 @@ def test_bookmarks_and_idle_changes_move_the_version_and_wake_nobody(api, watch,
 def test_an_expired_version_brings_a_new_list(api, watch, form):
     watch.step()
     if form == "status":
-        api.refuse = lambda call: call.query.get("resourceVersion") == "100" and 410
+        api.refuse = lambda call: (
+            "watch" in call.query and call.query["resourceVersion"] == "100" and 410
+        )
     else:
         api.stream.put({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
     api.pods, api.version = [manifest("c")], 200
     watch.step()
     assert (names(watch), watch.error) == (["a", "b"], None)
     watch.step()
-    assert (names(watch), requests(api)[-2:]) == (["c"], ["list", "200"])
+    assert (names(watch), requests(api)[-2:]) == (["c"], ["list 100", "200"])
 
 
 def test_half_a_list_is_never_used(api, watch):
@@ -101,8 +113,97 @@ def test_an_outage_keeps_the_pods_backs_off_and_is_told_once(api, watch, wake, c
     assert (names(watch), watch.error) == (["c"], None)
 
 
+@pytest.mark.parametrize("status", [429, 500, 504])
+def test_a_short_outage_is_caught_up_with_before_the_pods_are_vouched_for(api, client, status):
+    seen = []
+    watch = PodWatch(
+        lambda: client,
+        lambda: seen.append((names(watch), not watch.error)),
+        Mock(return_value=None),
+    )
+    watch.step()
+    api.refuse = lambda call: status
+    watch.step()
+    api.refuse = lambda call: None
+    api.tell("ADDED", manifest("c"))
+    watch.step()
+    assert requests(api) == ["list", "100", "100", "100", "101"]
+    assert seen[-3:] == [([], False), (["c"], False), (["c"], True)]
+
+
+def test_a_version_that_expired_in_an_outage_vouches_for_nothing(api, watch):
+    watch.step()
+    for status in (503, 410):
+        api.stream.put({"type": "ERROR", "object": {"code": status}})
+        watch.step()
+        assert "503" in watch.error
+
+
+def test_a_restored_etcd_is_listed_consistently_from_then_on(api, watch):
+    watch.step()
+    api.refuse = lambda call: 503
+    for _ in range(8):
+        watch.step()
+    api.pods, api.version = [manifest("old")], 50
+    api.refuse = lambda call: "resourceVersionMatch" in call.query and 504
+    api.stream.put({"type": "ERROR", "object": {"code": 410}})
+    api.calls.clear()
+    watch.step()
+    watch.step()
+    assert (names(watch), requests(api)) == (["old"], ["list 100", "list", "50", "list", "50"])
+
+
+def test_only_the_first_page_names_a_version(api, client):
+    api.pods = [manifest(f"p{index}") for index in range(30)]
+    assert len(client.list_pods(not_older_than="7")[0]) == 30
+    assert requests(api) == ["list 7", "list"]
+
+
+def test_an_event_that_could_not_be_handled_is_asked_for_again(api, client, wake):
+    connect = Mock(side_effect=[client, HostError("no credentials"), client])
+    watch = PodWatch(connect, wake, lambda: None)
+    pod = manifest("db", None, {"nodetune.io/blkio": "[]"})
+    pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "db"}}]
+    api.tell("ADDED", pod)
+    api.version = 100
+    watch.step()
+    watch.step()
+    assert requests(api)[:3] == ["list", "100", "100"]
+
+
+@pytest.mark.parametrize("kind", ["pods", "node"])
+@pytest.mark.parametrize(
+    ("header", "least"),
+    [("45", 45), ("9" * 400, 120), ("soon", 0), ("-1", 0), (None, 20)],
+    ids=range(5),
+)
+def test_the_server_is_left_alone_for_as_long_as_it_asks(api, client, watch, kind, header, least):
+    if header:
+        api.refuse, api.retry_after = lambda call: 429, header
+    for stream in (api.stream, api.node_stream):
+        stream.put({"type": "ERROR", "object": {"code": 504, "details": {"retryAfterSeconds": 20}}})
+    watch = watch if kind == "pods" else NodeWatch(lambda: client, Mock())
+    assert least < watch.step() <= least + FIRST_PAUSE
+
+
+def test_the_node_is_watched_from_the_cache_and_then_from_where_it_was(api, client, wake):
+    api.node["metadata"] = {"resourceVersion": "7", "annotations": {RESERVATION_ANNOTATION: "{}"}}
+    watch = NodeWatch(lambda: client, wake)
+    watch.step()
+    for event in (
+        {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}},
+        {"type": "ERROR", "object": {"code": 503}},
+        {"type": "ERROR", "object": {"code": 410}},
+        None,
+    ):
+        api.node_stream.put(event)
+        watch.step()
+    assert requests(api) == ["0", "7", "9", "9", "0"]
+    assert (watch.facts.reservation, wake.call_count) == ("{}", 1)
+
+
 def test_a_server_that_ends_every_watch_is_not_hammered(watch):
-    assert [watch.step() for _ in range(7)][-1] >= LONGEST_PAUSE / 2
+    assert [watch.step() for _ in range(8)][-1] >= LONGEST_PAUSE / 2
 
 
 def test_an_unreadable_pod_hides_no_other(api, watch, caplog):
@@ -125,7 +226,7 @@ def test_with_events_off_it_lists_each_period(api, client, wake):
     watch = PodWatch(lambda: client, wake, lambda: 5)
     watch.step()
     wake.reset_mock()
-    assert (watch.step(), requests(api), wake.call_count) == (5, ["list", "list"], 0)
+    assert (watch.step(), requests(api), wake.call_count) == (5, ["list", "list 100"], 0)
 
 
 @pytest.fixture

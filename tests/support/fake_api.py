@@ -104,7 +104,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         elif "persistentvolume" in call.path:
             self.send(api.storage.get(call.path, {}), 200 if call.path in api.storage else 403)
         elif call.path == "nodes":
-            api.node_stream.put({"type": "ADDED", "object": api.node})
+            if call.query.get("resourceVersion", "0") == "0":
+                api.node_stream.put({"type": "ADDED", "object": api.node})
             self.stream(api.node_stream)
         elif "watch" in call.query:
             self.stream(api.stream)
@@ -123,6 +124,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def send(self, document, status=200):
         body = self.server.body or json.dumps(document).encode()
         self.send_response(status)
+        if status >= 400 and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -162,6 +165,7 @@ class FakeApi(http.server.ThreadingHTTPServer):
         self.serves_topology, self.topology = False, None
         self.storage = {}  # claims and volumes, by path
         self.refuse = lambda call: None  # or a status
+        self.retry_after = ""  # with each refusal
         self.clock = time.time
         self.body = None  # in place of every document
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

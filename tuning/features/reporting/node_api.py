@@ -10,9 +10,10 @@ from tuning.features.pods.capacity import held_batch
 from tuning.features.reporting.node_patch import patches, withholding_patch
 from tuning.features.reporting.report import NodeReport
 from tuning.host.kube.api import KubeApi
+from tuning.host.kube.connection import server_time
 from tuning.model.kube.agent_status import Event
 from tuning.model.kube.eviction import eviction
-from tuning.model.kube.heartbeat import server_time, timestamp
+from tuning.model.kube.heartbeat import timestamp
 
 _WITHHOLDING_LOOKS = 3
 

@@ -13,6 +13,7 @@ from tuning.features.reporting.node_api import NodeApi
 from tuning.features.reporting.report import NodeReport
 from tuning.features.reporting.topology_api import TopologyPublisher, withdraw_topology
 from tuning.host.kube.api import RefusedError
+from tuning.host.kube.backoff import Backoff
 from tuning.model.errors import HostError
 from tuning.model.kube.agent_status import Event
 
@@ -58,7 +59,7 @@ class Publisher:
         self._connect, self._limiter = connect, EventLimiter()
         self._wanted: tuple[NodeReport, Sequence[Event]] | None = None
         self._changed = threading.Event()
-        self._error = ""
+        self._error, self._backoff = "", Backoff(RETRY_SECONDS)
         self._round_at: float | None = None
         self._topology: dict[str, Any] | None = None
         self._topology_publisher = TopologyPublisher()
@@ -84,9 +85,13 @@ class Publisher:
 
     def run_forever(self) -> None:
         while True:
-            self._changed.wait(RETRY_SECONDS if self._error else RECHECK_SECONDS)
-            self._changed.clear()
+            self._wait()
             self.step(time.monotonic())
+
+    def _wait(self) -> None:
+        if not self._error:
+            self._backoff.reset()
+        self._backoff.wait(self._backoff.pause() if self._error else RECHECK_SECONDS, self._changed)
 
     def step(self, now: float) -> None:
         round_at, wanted = self._round_at, self._wanted
@@ -101,6 +106,8 @@ class Publisher:
             try:
                 api.publish(report, round_at)
             except RefusedError as error:
+                if error.retry_after:  # the server is too busy for the rest, too
+                    raise
                 errors.append(f"the Node cannot be updated: {error}")
             for event in self._limiter.due(events, now):
                 try:
@@ -109,6 +116,8 @@ class Publisher:
                     api.warn(event)
                     self._limiter.sent(event, now)
                 except RefusedError as error:  # as in a namespace that is being deleted
+                    if error.retry_after and not event.evicts:  # a budget speaks for one pod
+                        raise
                     self._limiter.refused(event, now)
                     log.warning("%s about %s: %s", event.reason, event.name or "the Node", error)
             if self._topology == {}:
@@ -117,6 +126,7 @@ class Publisher:
             else:
                 errors += filter(None, [self._topology_publisher.step(api, self._topology, now)])
         except HostError as error:
+            self._backoff.heed(error)
             errors.append(f"the cluster cannot be told: {error}")
         if errors and errors[0] != self._error:
             log.warning("%s", errors[0])

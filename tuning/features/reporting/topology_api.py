@@ -52,7 +52,8 @@ class TopologyPublisher:
                 self._fault = f"the topology report cannot be written: {error}"
             # A refusal would only be repeated; an outage or a lost race may be over by next time.
             if status in (0, 401, _CONFLICT, 429) or status >= 500:
-                self._next_read, self._published = now, None
+                asked = error.retry_after if isinstance(error, RefusedError) else 0
+                self._next_read, self._published = now + min(asked, RECHECK_SECONDS), None
         except _MALFORMED:
             self._fault = "the topology report cannot be written: the API's answer is malformed"
         return self._fault

@@ -21,10 +21,9 @@ from kubernetes.client import Configuration, rest
 
 from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
-from tuning.host.kube.connection import tls_context
+from tuning.host.kube.connection import server_time, tls_context
 from tuning.model.errors import refusal
 from tuning.model.kube.eviction import eviction
-from tuning.model.kube.heartbeat import server_time
 from tuning.version import __version__
 
 PAGE_SIZE = 500

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import http.client
 import json
+import random
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -19,8 +20,8 @@ from tuning.model.kube.node_status import NodeFacts, node_facts
 from tuning.model.kube.pod import Pod, Volume, active_pod
 
 _TIMEOUT = 15
-_WATCH_SECONDS = 600
-_WATCH = {"watch": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+_WATCH_SECONDS = 300, 600  # at random, so that a fleet's watches do not end together
+ANY_VERSION = "0"  # whatever the server's cache holds
 _PATCH_TYPE = "application/strategic-merge-patch+json"
 _KEEPALIVE = [
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -35,9 +36,9 @@ _KEEPALIVE = [
 class RefusedError(HostError):
     """The server answered, and said no."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class ExpiredError(RefusedError):
@@ -74,7 +75,7 @@ class KubeApi:
             response = connection.getresponse()
             if response.status == 401:
                 credentials.expire()
-            _require_success(response.status, response.reason)
+            _require_success(response.status, response.reason, response.getheader("Retry-After"))
             yield response
         except (OSError, ValueError, http.client.HTTPException) as error:
             if isinstance(error, ssl.SSLError) and "ALERT" in str(error):
@@ -94,28 +95,33 @@ class KubeApi:
         return "pods?" + urlencode({"fieldSelector": f"spec.nodeName={self.node_name}", **query})
 
     def list_pods(
-        self, parse: Callable[[dict[str, Any]], Pod | None] = active_pod
+        self, parse: Callable[[dict[str, Any]], Pod | None] = active_pod, not_older_than: str = ""
     ) -> tuple[dict[str, Pod], str]:
-        """The active pods by UID, and the version to watch from. Small pages bound the memory."""
+        """The active pods by UID, and the version to watch from. Small pages bound the memory.
+
+        The read is consistent, unless `not_older_than` lets the server's cache answer.
+        """
         pods: dict[str, Pod] = {}
-        query = {"limit": "25"}
+        cached = {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+        query = cached if not_older_than else {}
         while True:
-            with self._call("GET", self._pods_path(**query)) as response:
+            with self._call("GET", self._pods_path(limit="25", **query)) as response:
                 page = json.load(response)
                 pods.update((pod.uid, pod) for pod in filter(None, map(parse, page["items"] or [])))
-                query["continue"] = page["metadata"].get("continue")
+                query = {"continue": page["metadata"].get("continue")}
                 if not query["continue"]:
                     return pods, str(page["metadata"].get("resourceVersion", ""))
 
-    def watch_pods(self, version: str, on_open: Callable[[], None]) -> Iterator[dict[str, Any]]:
+    def watch_pods(
+        self, version: str, on_open: Callable[[], None], seconds: int = 0
+    ) -> Iterator[dict[str, Any]]:
         """Raises ExpiredError when `version` is too old, and a new list is needed."""
-        path = self._pods_path(resourceVersion=version, allowWatchBookmarks="true", **_WATCH)
-        return self._watch(path, on_open)
+        return self._watch(self._pods_path(), version, on_open, seconds)
 
-    def watch_node(self) -> Iterator[dict[str, Any]]:
-        """With no version, a watch begins with the object as it is."""
-        query = {"fieldSelector": f"metadata.name={self.node_name}", **_WATCH}
-        return self._watch(f"nodes?{urlencode(query)}", lambda: None)
+    def watch_node(self, version: str = ANY_VERSION) -> Iterator[dict[str, Any]]:
+        """From any version, a watch begins with the whole object."""
+        query = {"fieldSelector": f"metadata.name={self.node_name}"}
+        return self._watch(f"nodes?{urlencode(query)}", version, lambda: None)
 
     def read_node(self) -> NodeFacts:
         with self._call("GET", self._node_path) as response:
@@ -125,21 +131,29 @@ class KubeApi:
     def _node_path(self) -> str:
         return f"nodes/{quote(self.node_name)}"
 
-    def _watch(self, path: str, on_open: Callable[[], None]) -> Iterator[dict[str, Any]]:
-        with self._call("GET", path, timeout=_WATCH_SECONDS + _TIMEOUT) as response:
+    def _watch(
+        self, path: str, version: str, on_open: Callable[[], None], seconds: int = 0
+    ) -> Iterator[dict[str, Any]]:
+        seconds = seconds or random.randint(*_WATCH_SECONDS)
+        query = urlencode({"resourceVersion": version, "timeoutSeconds": seconds})
+        path += f"&watch=true&allowWatchBookmarks=true&{query}"
+        with self._call("GET", path, timeout=seconds + _TIMEOUT) as response:
             on_open()
             for line in filter(bytes.strip, response):
                 event = json.loads(line)
                 if event["type"] == "ERROR":
                     status = event["object"]
-                    _require_success(status.get("code", 500), status.get("message", ""))
+                    wait = (status.get("details") or {}).get("retryAfterSeconds")
+                    _require_success(status.get("code", 500), status.get("message", ""), wait)
                 yield event
 
 
-def _require_success(status: int, reason: str) -> None:
+def _require_success(status: int, reason: str, retry_after: object) -> None:
     if not 200 <= status < 300:
         kind = ExpiredError if status == 410 else RefusedError
-        raise kind(f"the API server answered {status} {reason}", status)
+        wait = str(retry_after)  # in seconds: Kubernetes never sends a date
+        message = f"the API server answered {status} {reason}"
+        raise kind(message, status, float(wait) if wait.isdecimal() else 0)
 
 
 def with_claims_bound(api: KubeApi, pod: Pod, earlier: Pod | None = None) -> Pod:

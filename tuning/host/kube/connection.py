@@ -6,6 +6,8 @@ import base64
 import http.client
 import socket
 import ssl
+import time
+from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import SplitResult, unquote_to_bytes
 
 PROXY_PORTS = {"http": 80, "socks5": 1080}
@@ -22,6 +24,12 @@ def tls_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= _PARTIAL_CHAIN
     return context
+
+
+def server_time(date_header: str | None) -> float:
+    """HTTP lets a server leave the header out, and then only our own clock is left."""
+    date = parsedate_tz(date_header or "")
+    return mktime_tz(date) if date else time.time()
 
 
 class Connection(http.client.HTTPConnection):

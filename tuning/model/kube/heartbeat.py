@@ -6,23 +6,15 @@ read from the Date header. So the node's clock and the operator's play no part.
 
 from __future__ import annotations
 
-import time
-from datetime import datetime
-from email.utils import mktime_tz, parsedate_tz
+from datetime import datetime, timezone
 
 HEARTBEAT_SECONDS = 120
 SILENT_SECONDS = 270  # one may be lost
 SERVER_SKEW = 30  # between two API servers; with the silence, five minutes
 
 
-def server_time(date_header: str | None) -> float:
-    """HTTP lets a server leave the header out, and then only our own clock is left."""
-    date = parsedate_tz(date_header or "")
-    return mktime_tz(date) if date else time.time()
-
-
 def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def seconds_of(text: str | None) -> float | None:

@@ -99,6 +99,22 @@ def test_the_cgroup_that_crun_makes_inside_a_container_is_read_held_and_restored
     assert (node.cpus(leaf), node.value(f"{CGROUP}/{leaf}/cpu.max")) == ("0-7", "100000 100000")
 
 
+@pytest.mark.parametrize("news", ["replaced", "added", "leaf"])
+def test_a_running_agent_repairs_a_cgroup_that_is_new_since_its_last_round(node, db, news):
+    agent, pods = Agent(node, PACKED), node.pods()
+    agent.round(pods)
+    other = f"{db.rpartition('/')[0]}/cri-containerd-{'e' * 64}.scope"
+    new = f"{db}/container" if news == "leaf" else other
+    if news == "replaced":
+        node.path(f"{CGROUP}/{db}").rename(node.path(f"{CGROUP}/{new}"))
+        node.cgroups.remove(db)
+    node.add_cgroup(new)
+    node.write_kernel(f"{CGROUP}/{new}/cpuset.cpus", "4")
+    assert node.cpus(new) == "4"
+    agent.round(pods)
+    assert node.cpus(new) == "4-5"
+
+
 @pytest.mark.parametrize("marking", [EXCLUSIVE, {CLASS: "odd"}])
 def test_a_pod_that_is_not_placed_fails_verify_and_blocks_no_apply(node, db, marking):
     container = node.run_pod("late", annotations=marking)

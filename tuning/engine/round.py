@@ -37,6 +37,7 @@ class RoundRunner:
             machine, ledger, read_topology(machine), reconciler, reservation, desired
         )
         self._steps: dict[str, list[Step]] = {}
+        self._asked_by_pods: list[str] = []
         self._choose_steps()
 
     @property
@@ -46,7 +47,8 @@ class RoundRunner:
     def _choose_steps(self) -> None:
         """A pod's annotation may bring a feature in, and it leaves once it has nothing to undo."""
         now, known = self.round, self._steps
-        used = self._also.union(in_use(now.desired.intent, None, now.pods, now.machine.exists))
+        needed = in_use(now.desired.intent, exists=now.machine.exists)
+        used = self._also.union(needed, self._asked_by_pods)
         self._steps = {
             name: known[name] if name in known else [step(now) for step in STEP.of([name])]
             for name in EVERY_FEATURE
@@ -61,6 +63,8 @@ class RoundRunner:
         changes: Sequence[Change] | None = None,
     ) -> Round:
         now = self.round
+        if pods is not now.pods:
+            self._asked_by_pods = in_use(None, pods=pods)
         now.pods, now.node, now.is_resync, now.changes = pods, node, is_resync, changes
         now.faults, now.failures, now.writes = [], [], 0
         self._choose_steps()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tuning.features.colocation.reclaimer import Reclaimer
@@ -28,7 +29,8 @@ class ColocationStep(Step):
         files = [each.file for each in VALUES]
         self._files = LimitFiles(round_.reconciler, layout.ORIGINAL_LIMITS, files)
         self._decided_from: object = None
-        self._wanted: dict[CgroupKey, int] = {}
+        self._total: int | None = None
+        self._wanted: Mapping[CgroupKey, int | None] = {}
         self._unborn: set[str] = set()
 
     def sample(self) -> None:
@@ -50,12 +52,17 @@ class ColocationStep(Step):
         if now.desired.allocation and (waits or (reclaimer and reclaimer.awaits_sample)):
             return
         total = reclaimer.quota if reclaimer else None
-        if self._decided_from != (now.placements, now.pods, total):
-            self._decided_from = now.placements, now.pods, total
+        has_news = self._decided_from != (now.placements, now.pods)
+        if has_news:
+            self._decided_from = now.placements, now.pods
             # systemd learns only of a pod's own limits. A share of a quota changes too often.
-            self._wanted, self._files.lasting = self._limits(total), self._limits(None)
+            self._files.lasting = self._limits(None)
+        if has_news or total != self._total:
+            self._total = total
+            self._wanted = self._files.lasting if total is None else self._limits(total)
         # Until a sandbox is in it, kubelet may still be setting the cgroup up.
-        self._unborn = {e for e in {key.cgroup for key in self._wanted} if not cgroups.children(e)}
+        limited = {key.cgroup for key in self._wanted}
+        self._unborn = {each for each in limited if not cgroups.has_children(each)}
         writes = Writes(cgroups)
         now.reconciler.hold(self._files, self._wanted, writes, spared=self._unborn)
         now.count(writes, "a pod's limits cannot be set")

@@ -111,12 +111,23 @@ class UnitWriter:
             ):
                 self._set(pod.cgroup, pod.sets)
             sets = _for_containers(pod.sets, self._pinned)
+            if self._all_have(cgroups.with_leaves(*cgroups.last_seen_containers(pod.cgroup)), sets):
+                continue
             for container in cgroups.with_leaves(*cgroups.containers(pod.cgroup)):
                 if self._strays(container, sets) and any(
                     cgroups.configured(container, name) for name in sets
                 ):
                     # A container that is allowed everything follows its pod.
                     self._set(container, {name: cgroups.everything(name) for name in sets})
+
+    def _all_have(self, containers: Sequence[str], sets: Sets) -> bool:
+        """False too where one is gone. This is most of an idle round."""
+        effective = self._cgroups.effective
+        for name, ids in sets.items():
+            for container in containers:
+                if effective(container, name) != ids:
+                    return False
+        return True
 
     def _strays(self, cgroup: str, sets: Sets) -> bool:
         return any(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tuning.host import store
@@ -56,13 +57,16 @@ class Cgroups:
     def exists(self, cgroup: str, controller: str = "cpuset") -> bool:
         return self._machine.exists(self.path(cgroup, controller))
 
-    def children(self, cgroup: str) -> list[str]:
+    def has_children(self, cgroup: str) -> bool:
+        return self._machine.folder_count(self.path(cgroup)) > 0 or bool(self.children(cgroup))
+
+    def children(self, cgroup: str, trusted: Callable[[str], object] = lambda _: 0) -> list[str]:
         """Listing some 70 files is slow. As many as before, and all still there, are the same."""
         home, names = self.path(cgroup), self._children.get(cgroup)
         if (
             names is None
             or len(names) != self._machine.folder_count(home)
-            or not all(self._machine.exists(f"{home}/{name}") for name in names)
+            or not all(trusted(name) or self._machine.exists(f"{home}/{name}") for name in names)
         ):
             if len(self._children) >= self._most_remembered:
                 self._children.clear()
@@ -89,6 +93,11 @@ class Cgroups:
 
     def containers(self, pod: str) -> list[str]:
         return [child for child in self.children(pod) if CONTAINER.fullmatch(child, len(pod) + 1)]
+
+    def last_seen_containers(self, pod: str) -> list[str]:
+        """Cheaper, and the same as `containers` unless one of them proves to be gone."""
+        children = self.children(pod, CONTAINER.fullmatch)
+        return [child for child in children if CONTAINER.fullmatch(child, len(pod) + 1)]
 
     def with_leaves(self, *cgroups: str) -> list[str]:
         """crun runs a container, and sets its limits, in a cgroup inside the container's scope."""

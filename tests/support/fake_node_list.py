@@ -31,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, {"metadata": more, "items": api.nodes[start:end]})
 
     def date_time_string(self):
-        return super().date_time_string(self.server.clock())
+        return super().date_time_string(getattr(self.server, "clock", time.time)())
 
     def answer(self, code, body):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -63,7 +63,6 @@ def api(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.nodes = [tuned_node("a.example.com"), plain_node("bare")]
         server.requests, server.answers = [], {}  # answers: by the request's number
-        server.clock = time.time
         (tmp_path / "config").write_text(kubeconfig(server.server_port))
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))

@@ -23,7 +23,7 @@ fleet fleet.transport: errands=link launcher link remote session ssh tunnel
 fleet fleet.views: alike cpu_map display=plan markdown noise_display=noise plan_text=fleet_plan
     rollout_display=rollout status_display=status
 fleet profile: kube_files
-fleet.ansible fleet.inventory.ansible: hosts ini_file ssh_arguments=hosts templates=tree tree
+fleet.ansible fleet.inventory.ansible: hosts ini_file ssh_arguments=hosts templates tree
     yaml_files
 model engine: incident=incidents
 model features.kernel: knobs

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tuning.fleet.inventory.formats import inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import select
+from tuning.fleet.inventory.formats import read_hosts
+from tuning.fleet.inventory.hosts import require_access, select
 from tuning.model.errors import InputError
 
 INI = """\
@@ -205,15 +205,12 @@ def test_the_machine_that_runs_ansible_is_no_host(load):
         ("[a]\nh ansible_host=-oX", 2, "not an address"),
         ("[a]\nh Ansible_User=x", 2, "Did you mean `ansible_user`"),
         ("[a]\nh nodetune_profil=x", 2, "Did you mean `nodetune_profile`"),
-        ("[a]\nh ansible_user='{{ ansible_user }}'", 2, "cannot be filled in"),
-        ("[a]\nh ansible_user=\"{{ lookup('pipe', 'id') }}\"", 2, "other than `env`"),
         ("[a]\nh ansible_ssh_common_args='sshpass s3cret'", 2, "not options of ssh"),
         ("all:\n  vars:\n    ansible_become_pass: *s3cret", 3, "not valid YAML"),
         ("all:\n  hosts:\n    - h", 3, "no dash"),
         ("all:\n  host:\n    h:", 2, "Did you mean `hosts`"),
         ("all:\n  vars:\n    ansible_user: {{ me }}", 3, "in quotes"),
         ("all: &a\n  children: {b: *a}", 1, "too far"),
-        (f"all:\n hosts: h\n vars:\n  ansible_user: {VAULT.replace('  ', '   ')}", 4, "vault"),
         ("plugin: amazon.aws.aws_ec2", 1, "ansible-inventory"),
         ("#!/bin/sh\necho s3cret", 1, "ansible-inventory"),
     ],
@@ -229,9 +226,125 @@ def test_bad_input_gets_file_line_cause_and_fix_and_no_secret(load, text, line, 
     assert "s3cret" not in str(problem)
 
 
-def test_a_folder_stands_for_its_one_inventory(tmp_path):
-    (tmp_path / "inventory.ini").touch()
-    assert inventory_file(tmp_path) == tmp_path / "inventory.ini"
-    (tmp_path / "hosts.yaml").touch()
-    with pytest.raises(InputError, match=r"hosts\.yaml and inventory\.ini"):
-        inventory_file(tmp_path)
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("'{{ playbook_dir }}/secrets/s3cret'", "needs playbook_dir"),
+        ("\"{{ playbook_dir | default('s3cret') }}\"", "needs playbook_dir"),
+        ("'{{ ansible_env.HOME }}/s3cret'", "'ansible_env' is undefined"),
+        ("'{{ ansible_private_key_file }}'", "ansible_private_key_file needs itself"),
+        ("\"{{ lookup('pipe', 'echo s3cret') }}\"", "other than `env`"),
+        ("\"{{ 's3cret' | ipaddr }}\"", "no filter named 'ipaddr'"),
+        ("\"{{ groups['s3cret'] }}\"", "cannot be filled in"),
+        ("\"{{ locked | default('s3cret') }}\"", "in a vault"),
+        ("\"{{ 'k' * 70000 }}\"", "limit of 65536 characters"),
+        (VAULT, "in a vault"),
+    ],
+)
+def test_a_template_with_no_value_is_an_error_only_for_a_connection(load, value, words):
+    variables = f"ansible_private_key_file: {value}\nlocked: {VAULT}"
+    other, host = load("other\n[a]\nh", files={"group_vars/a.yml": variables})
+    require_access([other])
+    with pytest.raises(InputError, match=r"a\.yml:1: ansible_private_key_file: ") as caught:
+        require_access([other, host])
+    assert words in str(caught.value)
+    assert "s3cret" not in str(caught.value)
+
+
+def test_an_unknown_value_that_loses_or_is_not_used_does_no_harm(load):
+    variables = (
+        "ansible_user: '{{ nobody }}'\n"
+        "ansible_ssh_user: '{{ login.name }}'\n"
+        "ansible_host: \"{{ 'near' if true else login.secret }}\"\n"
+        "ansible_port: '{{ port | default(omit) }}'\n"
+        f"login:\n name: ops\n secret: {VAULT}"
+    )
+    (host,) = load("h", files={"group_vars/all.yml": variables})
+    assert (host.user, host.address, host.port, host.unknown_access) == ("ops", "near", None, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "jumps", "warnings"),
+    [
+        ("[bastion]\ngate-1 ansible_host=192.0.2.1\n[kube_node]\nw", {"w": "192.0.2.1"}, []),
+        ("a\nb ansible_user=me\nw\n[bastion]\nb\na", {"w": "me@b"}, []),
+        ("w\n[bastion:children]\ngates\n[gates]\ng:23", {"w": "g:23"}, []),
+        ("w\n[bastion]", {"w": None}, []),
+        ("[bastion]\ncp\n[kube_control_plane]\ncp\n[kube_node]\nw", {"cp": None, "w": "cp"}, []),
+        ("[bastion]\ng\n[web]\ng\nw", {"w": "g"}, ["g is left out of web: it is a bastion."]),
+    ],
+)
+def test_the_group_bastion_holds_jump_hosts(load, text, jumps, warnings):
+    assert ({each.name: each.jump for each in load(text)}, load.warnings) == (jumps, warnings)
+
+
+def test_a_host_cannot_be_reached_through_a_bastion_of_unknown_address(load):
+    with pytest.raises(InputError, match=r"hosts:3: ansible_host: .*'public' is undefined"):
+        require_access(load("w\n[bastion]\ng ansible_host='{{ public }}'"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def folder(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        return [host.name for host in read_hosts(tmp_path, pytest.fail, folder.warnings.append)]
+
+    folder.warnings = []
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("credentials/admin", "s3cret", None),
+        ("certificate.creds", "s3cret", None),
+        ("snapshots/w.json", "{", None),
+        ("profile.yaml", "version: 1\nreserved: {cpus: 1}", None),
+        ("patches/proxy.yaml", "apiVersion: v1\nspec: {hosts: [a]}", None),
+        ("hosts.py", "workers = ['a']", None),
+        ("cluster.tfvars", 'a\ntoken = "s3cret"', "expected key=value"),
+        ("hosts.tpl", "[nodes]\na\n${workers}", "not a host's name"),
+        ("hosts.yml.old", "all: {hosts: a}", "only where -i names it"),
+        ("ours.yaml", "version: 1\ngroups: {a: {hosts: [a]}}", "only where -i names it"),
+        ("aws_ec2.yml", "plugin: amazon.aws.aws_ec2", "inventory plugin"),
+        ("cloud.py", "#!/usr/bin/python3", "inventory script"),
+        ("more.toml", "[nodes.hosts.a]", "TOML"),
+        ("locked.yml", "$ANSIBLE_VAULT;1.1;AES256\n3132", "in a vault"),
+    ],
+)
+def test_a_folders_other_files_add_no_host_and_hide_none(folder, name, text, warning):
+    assert folder({"hosts.ini": "w", name: text}) == ["w"]
+    assert [name in each and warning in each for each in folder.warnings] == [True] * bool(warning)
+    assert "s3cret" not in str(folder.warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("gpu.ini", "g\ng2 oops"),
+        ("edge", "[edge]\ng oops"),
+        ("edge", "g\n<<<<<<< HEAD"),
+        ("sub/gpu.yml", "gpu:\n  hosts: {g: ]"),
+    ],
+)
+def test_a_broken_inventory_in_a_folder_is_an_error(folder, name, text):
+    with pytest.raises(InputError, match=f"{name}:2: "):
+        folder({"hosts.ini": "w", name: text})
+
+
+def test_a_folder_with_our_own_inventory_names_the_files_that_it_leaves(folder):
+    ours = "version: 1\ngroups: {a: {hosts: [w]}}"
+    assert folder({"hosts.yaml": ours, "gpu.ini": "g", "hosts.py": ""}) == ["w"]
+    assert ["gpu.ini: the file is not read" in each for each in folder.warnings] == [True]
+
+
+def test_a_folder_that_links_to_itself_is_read_once(folder, tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert folder({"hosts.cfg": "w"}) == ["w"]
+
+
+def test_a_folder_with_no_inventory_is_refused(folder):
+    with pytest.raises(InputError, match="holds no inventory"):
+        folder({"README.md": "w"})

@@ -168,6 +168,9 @@ def test_text_cannot_become_an_option_a_path_or_a_connector(load, entry, text):
         (["canary"], [0, 4]),
         (["spare, edge-*"], [3, 4]),
         (["worker-[10:11]*", "spare"], [1, 2, 4]),
+        (["worker-[11:999999999].*"], [2]),
+        (["w*[09:999999999:2].example.???"], [0, 2]),
+        (["[d:f]dge-[:999999999]"], [3]),
     ],
 )
 def test_limits(load, limits, chosen):
@@ -175,7 +178,9 @@ def test_limits(load, limits, chosen):
     assert select(hosts, limits) == [hosts[index] for index in chosen]
 
 
-@pytest.mark.parametrize("limit", ["", "edge", "spare,typo", "w[2:1]"])
+@pytest.mark.parametrize(
+    "limit", ["", "edge", "spare,typo", "w[2:1]", "w[0:999999999]", "worker-[9:9].*"]
+)
 def test_a_limit_that_matches_nothing_is_an_error(load, limit):
     with pytest.raises(InputError, match="--limit"):
         select(load(FLEET), [limit])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tuning.cli.jobs import examined_offline, jobs_for
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, use_gevent
-from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.hosts import Host, require_access
 from tuning.fleet.inventory.passwords import default_password
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rules import format_time
@@ -47,6 +47,7 @@ def connected(
 
 
 def _open_session(hosts: list[Host], jobs: list[Job]) -> Session:
+    require_access(hosts)
     for host in hosts:
         for name, key in (("key", host.key), ("jumpKey", host.jump_key)):
             if key and not key.is_file():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tuning.cli.targets import Target
-from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.hosts import Host, require_profiles_known
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline.comparison import Baseline, Comparer
 from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
@@ -14,6 +14,7 @@ from tuning.profile.yaml_reader import error_at
 
 def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
     """Raises InputError with the problems of all of them."""
+    require_profiles_known(hosts)
     profiles, problems = {}, []
     for path, host in {host.profile: host for host in reversed(hosts)}.items():
         if path and host.source and not path.exists():

@@ -37,6 +37,9 @@ class Output:
         if is_on_github():
             _print(self._err, [each for line in told for each in problem_commands(str(line))])
 
+    def warn(self, warning: str) -> None:
+        self.tell([f"! {warning}"])
+
     def verbatim(self, text: str) -> None:
         sys.stdout.write(text)
 

@@ -13,8 +13,8 @@ import click
 
 from tuning.cli.options import Command, flag, path_option, taken, with_options
 from tuning.cli.output import Output
-from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import Host, parse_host, select
+from tuning.fleet.inventory.formats import SNAPSHOTS, ansible_tree, inventory_home, read_hosts
+from tuning.fleet.inventory.hosts import Host, parse_host, select, with_default_profile
 from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, recorded_nodes
 from tuning.fleet.inventory.passwords import DEFAULT_VARIABLE, Password
 from tuning.model.errors import HostError, refusal
@@ -62,11 +62,12 @@ class Target:
 
     @functools.cached_property
     def inventory_path(self) -> Path:
-        return inventory_file(self.inventory or DEFAULT_INVENTORY)
+        """A file or a folder."""
+        return self.inventory or DEFAULT_INVENTORY
 
     @functools.cached_property
     def snapshot_folder(self) -> Path:
-        return self.inventory_path.parent / "snapshots"
+        return inventory_home(self.inventory_path) / SNAPSHOTS
 
     def check(self) -> None:
         given = [self.host is not None, self.local, self.machine is not None]
@@ -131,8 +132,7 @@ def _inventory(target: Target, output: Output, may_use_records: bool) -> list[Ho
         fix = "Use -i, --host, --local or --machine, or start with `nodetune init`."
         raise refusal("", f"no target is given, and there is no {DEFAULT_INVENTORY}", fix)
 
-    def warn(warning: str) -> None:
-        output.tell([f"! {warning}"])
+    warn = output.warn
 
     def find_nodes(query: NodeQuery) -> Mapping[str, str]:
         if target.offline:
@@ -155,9 +155,7 @@ def _inventory(target: Target, output: Output, may_use_records: bool) -> list[Ho
     if not hosts:
         fix = "Add some under a group's `hosts`."
         raise error_at(str(target.inventory_path), "there are no hosts", fix, "groups")
-    if target.profile:
-        return [replace(host, profile=host.profile or target.profile) for host in hosts]
-    return hosts
+    return with_default_profile(hosts, target.profile) if target.profile else hosts
 
 
 def use_gevent() -> None:

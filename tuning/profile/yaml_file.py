@@ -26,6 +26,8 @@ _BYTE_ORDER_MARKS = (
 )
 # What web pages and word processors put in place of a space.
 _ODD_SPACES = {0xA0: " ", 0x202F: " ", 0x2009: " ", 0x200B: None, 0xFEFF: None}
+_CONFLICT_MARKER = re.compile(r"^(?:(?:<{7,}|>{7,}|\|{7})(?: |$)|={7} *$)", re.MULTILINE)
+_CONFLICT = "it holds a merge conflict marker"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,20 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")  # an accent in a comment, saved on Windows
-    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_ODD_SPACES)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").translate(_ODD_SPACES)
+    require_no_conflict(text, str(path))
+    return text
+
+
+def require_no_conflict(text: str, name: str) -> None:
+    if marker := _CONFLICT_MARKER.search(text):
+        line = text.count("\n", 0, marker.start()) + 1
+        fix = "Finish the merge: keep one side, and delete the marker lines."
+        raise error_at(f"{name}:{line}", _CONFLICT, fix)
+
+
+def is_conflict(error: InputError) -> bool:
+    return error.problems[0].cause == _CONFLICT
 
 
 def load_yaml(path: Path) -> Document:

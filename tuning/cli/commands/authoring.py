@@ -17,7 +17,7 @@ from tuning.cli.documents import BAD_INPUT, DONE
 from tuning.cli.jobs import load_profiles
 from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
-from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
+from tuning.fleet.inventory.formats import ansible_tree, read_hosts
 from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
 from tuning.fleet.inventory.node_groups import NodeQuery
 from tuning.model.errors import InputError, Problem
@@ -104,9 +104,11 @@ def _stand_in_node(query: NodeQuery) -> dict[str, str]:
 
 def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
     try:
-        file = inventory_file(path)
-        if path.is_dir() or ansible_tree(file) or is_inventory(load_yaml(file)):
-            load_profiles(read_hosts(file, _stand_in_node, lambda each: output.tell([f"! {each}"])))
+        if path.is_dir() or ansible_tree(path) or is_inventory(load_yaml(path)):
+            hosts = read_hosts(path, _stand_in_node, output.warn)
+            load_profiles(hosts)
+            for each in dict.fromkeys(each for host in hosts for each in host.unknown_access):
+                output.warn(f"{each.source}: {each.field}: {each.cause}. Only --offline will work.")
         else:
             load_profile(path)
     except InputError as error:

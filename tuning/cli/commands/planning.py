@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from tuning.cli.jobs import examined_offline
 from tuning.cli.options import diff_option, flag, formats_option, path_option, verbose_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
-from tuning.fleet.inventory.formats import read_hosts
-from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.formats import SNAPSHOTS, inventory_home, read_hosts
+from tuning.fleet.inventory.hosts import Host, with_default_profile
 from tuning.fleet.inventory.node_groups import recorded_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
@@ -142,6 +141,5 @@ def _hosts_then(revision: Revision, target: Target) -> list[Host]:
     path = revision.then(target.inventory_path)
     if not path.exists():
         raise refusal("", f"{revision.name} has no {target.inventory_path}.")
-    finder = functools.partial(recorded_nodes, path.parent / "snapshots")
-    hosts = read_hosts(path, finder, lambda _: None)
-    return [replace(host, profile=host.profile or target.profile) for host in hosts]
+    finder = functools.partial(recorded_nodes, inventory_home(path) / SNAPSHOTS)
+    return with_default_profile(read_hosts(path, finder, lambda _: None), target.profile)

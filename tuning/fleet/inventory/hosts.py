@@ -2,10 +2,10 @@
 
 import fnmatch
 import ipaddress
-import itertools
+import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Optional
@@ -33,7 +33,7 @@ MAX_NAME = 240  # with its suffix, a snapshot's file name must fit in 255 bytes
 _NAME = r"[A-Za-z0-9_:][A-Za-z0-9_.:%-]*"
 _USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]*"
 _RANGE = re.compile(
-    r"\[(?:([0-9]{1,9}):([0-9]{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::([1-9][0-9]{0,8}))?\]"
+    r"\[(?:([0-9]{0,9}):([0-9]{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::([1-9][0-9]{0,8}))?\]"
 )
 _SPEC = re.compile(
     rf"(?:({_USER})@)?(?:\[({_NAME})\](?::([0-9]{{1,5}}))?|([A-Za-z0-9_][A-Za-z0-9_.-]*):([0-9]{{1,5}})|({_NAME}))"
@@ -168,6 +168,9 @@ class Host:
     jump_key: Optional[Path] = None
     proxy_command: Optional[str] = field(default=None, repr=False)
     sudo_password: Optional[Password] = None
+    # Templates that only Ansible could fill in. Each is an error where its value is needed.
+    unknown_profile: Optional[Problem] = None
+    unknown_access: tuple[Problem, ...] = ()
 
 
 _INHERITED = [each.name for each in fields(Host) if each.name not in ("name", "groups", "source")]
@@ -191,21 +194,51 @@ def parse_host(spec: str) -> Host:
     return Host(address, address, user=match[1], port=int(port) if port else None)
 
 
-def expand(pattern: str) -> Iterator[str]:
+@dataclass(frozen=True)
+class _Range:
+    """[01:40], [:9] or [a:f], with any step."""
+
+    numbers: range
+    width: int | None  # None for letters
+
+    def spelled(self, number: int) -> str:
+        return chr(number) if self.width is None else str(number).zfill(self.width)
+
+    def holds(self, text: str) -> bool:
+        is_number = self.width is not None and text.isascii() and text.isdigit()
+        number = int(text) if is_number else ord(text[:1] or "\0")
+        return number in self.numbers and self.spelled(number) == text
+
+
+def _pieces(pattern: str) -> list[str | _Range]:
+    """Raises ValueError."""
     if len(pattern) > MAX_NAME:
         raise ValueError(f"the name is longer than the limit of {MAX_NAME} characters")
-    match = _RANGE.search(pattern)
-    if not match:
-        yield pattern
-        return
-    ends = [each for each in match.groups()[:6] if each]
-    first, last = map(int, ends) if match[1] else map(ord, ends)
-    if first > last:
-        raise ValueError(f"the range {match[0]} runs backwards")
-    for number in range(first, last + 1, int(match[7] or 1)):
-        middle = str(number).zfill(len(match[1])) if match[1] else chr(number)
-        for tail in expand(pattern[match.end() :]):
-            yield pattern[: match.start()] + middle + tail
+    pieces: list[str | _Range] = []
+    while match := _RANGE.search(pattern):
+        if match[2]:
+            first, last, width = int(match[1] or 0), int(match[2]), len(match[1])
+        else:
+            first, last, width = ord(match[3] or match[5]), ord(match[4] or match[6]), None
+        if first > last:
+            raise ValueError(f"the range {match[0]} runs backwards")
+        numbers = range(first, last + 1, int(match[7] or 1))
+        pieces += [pattern[: match.start()], _Range(numbers, width)]
+        pattern = pattern[match.end() :]
+    return [*pieces, pattern]
+
+
+def count_of(pattern: str) -> int:
+    """Of the names that it expands to. Raises ValueError."""
+    return math.prod(len(each.numbers) for each in _pieces(pattern) if isinstance(each, _Range))
+
+
+def expand(pattern: str) -> Iterator[str]:
+    def names(start: str, piece: str | _Range, *rest: str | _Range) -> Iterator[str]:
+        for text in [piece] if isinstance(piece, str) else map(piece.spelled, piece.numbers):
+            yield from names(start + text, *rest) if rest else [start + text]
+
+    yield from names("", *_pieces(pattern))
 
 
 def is_inventory(document: Document) -> bool:
@@ -232,7 +265,7 @@ def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Hos
         for field, entry in entries:
             source = document.source_of(field)
             try:
-                listed += sum(1 for _ in itertools.islice(expand(entry.name), MAX_HOSTS + 1))
+                listed += count_of(entry.name)
                 if listed > MAX_HOSTS:
                     cause = f"more than the limit of {MAX_HOSTS} hosts"
                     raise InputError(*problems, Problem(field, cause, "Check the ranges.", source))
@@ -309,22 +342,58 @@ def _joined(earlier: Optional[Host], host: Host) -> Host:
     return replace(earlier, **merged)
 
 
+def require_access(hosts: Iterable[Host]) -> None:
+    """Before connecting. Until then, a value that only Ansible could tell does no harm."""
+    if problems := dict.fromkeys(each for host in hosts for each in host.unknown_access):
+        raise InputError(*problems)
+
+
+def require_profiles_known(hosts: Iterable[Host]) -> None:
+    if problems := dict.fromkeys(host.unknown_profile for host in hosts if host.unknown_profile):
+        raise InputError(*problems)
+
+
+def with_default_profile(hosts: Iterable[Host], profile: Path | None) -> list[Host]:
+    """A host whose profile is unknown has one all the same."""
+    return [
+        host if host.profile or host.unknown_profile else replace(host, profile=profile)
+        for host in hosts
+    ]
+
+
 def select(hosts: Sequence[Host], limits: Sequence[str]) -> list[Host]:
     """Each limit is a list of host or group names, with wildcards and ranges, split by commas."""
     if not limits:
         return list(hosts)
+    known = {name for host in hosts for name in (host.name, *host.groups)}
     chosen: set[str] = set()
-    for pattern in (each.strip() for limit in limits for each in limit.split(",")):
+    for pattern in dict.fromkeys(each.strip() for limit in limits for each in limit.split(",")):
         try:
-            globs = itertools.islice(expand(pattern), MAX_HOSTS)
-            matcher = re.compile("|".join(map(fnmatch.translate, globs)))
+            names = [pattern] if pattern in known else _matching(_pieces(pattern), known)
         except ValueError as error:
             fix = "Write a pattern such as worker-[01:40]*."
             raise refusal("--limit", str(error), fix) from None
-        names = {host.name for host in hosts if any(map(matcher.match, (host.name, *host.groups)))}
         if not names:
             groups = ", ".join(dict.fromkeys(group for host in hosts for group in host.groups))
             cause = f"no host or group matches {pattern!r}"
             raise refusal("--limit", cause, f"The groups are: {groups}.")
-        chosen |= names
-    return [host for host in hosts if host.name in chosen]
+        chosen.update(names)
+    return [host for host in hosts if not chosen.isdisjoint((host.name, *host.groups))]
+
+
+def _matching(pieces: list[str | _Range], names: Iterable[str]) -> list[str]:
+    """Ranges are never expanded, so their size costs nothing."""
+    tests: list[Callable[[str], object]] = [
+        re.compile(fnmatch.translate(each)).match if isinstance(each, str) else each.holds
+        for each in pieces
+    ]
+
+    def matches(name: str) -> bool:
+        ends = {0}
+        for test in tests[:-1]:
+            spans = ((start, end) for start in ends for end in range(start, len(name) + 1))
+            ends = {end for start, end in spans if test(name[start:end])}
+        return any(tests[-1](name[start:]) for start in ends)
+
+    roughly = "".join(each if isinstance(each, str) else "?*" for each in pieces)
+    return list(filter(matches, fnmatch.filter(names, roughly)))

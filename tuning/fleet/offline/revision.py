@@ -23,7 +23,7 @@ class Revision:
 
     def then(self, path: Path) -> Path:
         """Where that file's earlier self is. One outside the repository has none but itself."""
-        whole = path.parent.resolve() / path.name
+        whole = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         if whole.is_relative_to(self.repository):
             return self.copy / whole.relative_to(self.repository)
         return path
@@ -46,9 +46,9 @@ def _git(folder: Path, *arguments: str, fix: str, given: bytes = b"", **env: str
 
 @contextlib.contextmanager
 def checked_out(name: str, near: Path) -> Iterator[Revision]:
-    """Of the repository that holds the file `near`."""
+    """Of the repository that holds the file or folder `near`."""
     fix = f"Keep {near} in a Git repository of your own."
-    top = _git(near.parent, "rev-parse", "--show-toplevel", fix=fix)
+    top = _git(near if near.is_dir() else near.parent, "rev-parse", "--show-toplevel", fix=fix)
     repository = Path(os.fsdecode(top.rstrip(b"\n"))).resolve()
     fix = f"Check the name {name!r}. In CI, fetch it first: a shallow clone has one commit."
     asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{tree}}")

@@ -7,8 +7,8 @@ from typing import Any
 from pyinfra import logger
 from pyinfra.api.exceptions import InventoryError
 
-from tuning.fleet.inventory.formats import inventory_file, read_hosts
-from tuning.fleet.inventory.hosts import Host
+from tuning.fleet.inventory.formats import read_hosts
+from tuning.fleet.inventory.hosts import Host, require_access, require_profiles_known
 from tuning.fleet.inventory.node_groups import ask_cluster
 from tuning.fleet.transport.tunnel import Tunnel, host_key_checking
 from tuning.model.errors import HostError, InputError
@@ -47,7 +47,9 @@ def pyinfra_groups(
 ) -> dict[str, list[tuple[str, dict[str, Any]]]]:
     """Any inventory that nodetune reads, as the groups of a pyinfra inventory file."""
     try:
-        hosts = read_hosts(inventory_file(Path(inventory)), ask_cluster, logger.warning)
+        hosts = read_hosts(Path(inventory), ask_cluster, logger.warning)
+        require_access(hosts)
+        require_profiles_known(hosts)
         for password in {host.sudo_password for host in hosts if host.sudo_password}:
             password.reveal()
     except (InputError, HostError) as error:

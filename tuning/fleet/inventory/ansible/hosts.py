@@ -2,21 +2,16 @@
 
 import functools
 import getopt
+import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.inventory.ansible.tree import (
-    ALL,
-    HostVariables,
-    Tree,
-    UnknownValueError,
-    Variable,
-    Variables,
-)
+from tuning.fleet.inventory.ansible.templates import HostVariables, UnknownValueError
+from tuning.fleet.inventory.ansible.tree import ALL, UNGROUPED, Tree, Variable, Variables
 from tuning.fleet.inventory.ansible.yaml_files import read_variables
 from tuning.fleet.inventory.hosts import Host, HostEntry, members
 from tuning.fleet.inventory.passwords import Password
@@ -26,7 +21,7 @@ from tuning.profile.yaml_file import Document
 from tuning.profile.yaml_reader import error_at
 
 BASTION, PROFILE = "bastion", "nodetune_profile"
-_PRIORITY = "ansible_group_priority"
+_PRIORITY, _CLUSTER = "ansible_group_priority", "k8s_cluster"
 # Our key, and Ansible's names for it. As in Ansible, a later name beats an earlier one.
 _NAMES = {
     "address": ("ansible_host", "ansible_ssh_host"),
@@ -47,7 +42,7 @@ _SSH = ("ssh", "smart", "paramiko", "paramiko_ssh", "libssh")
 _IMPLIED = {
     "kube_control_plane": ("kube-master",),
     "kube_node": ("kube-node",),
-    "k8s_cluster": ("kube_node", "kube_control_plane", "calico_rr"),
+    _CLUSTER: ("kube_node", "kube_control_plane", "calico_rr"),
 }
 _SSH_FLAGS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 PROXY_COMMAND = "proxyCommand"
@@ -70,18 +65,18 @@ _SSH_OPTIONS = {
 
 def hosts_of(tree: Tree, home: Path, warn: Callable[[str], None]) -> list[Host]:
     for name, children in _IMPLIED.items():
-        for child in [] if name in tree.groups else tree.groups.keys() & children:
+        for child in [] if name in tree.groups else [e for e in children if e in tree.groups]:
             tree.group(name, tree.groups[child].source)
-            tree.groups[child].parents.add(name)
+            tree.add_child(name, child)
     scopes = _Scopes(tree, home, warn)
     hosts: dict[str, Host] = {}
     problems: list[Problem] = []
     for name, member in tree.hosts.items():
         try:
-            variables = scopes[name]
-            connection = str(_value(variables, "ansible_connection") or "ssh")
+            variables, unknown = scopes.variables_of(name), dict[str, Problem]()
+            connection = str(_value(variables, "ansible_connection", unknown) or "ssh")
             if connection.rpartition(".")[2] in _SSH:
-                host = _host(name, member.source, variables, home)
+                host = _host(name, member.source, variables, home, unknown)
                 hosts[name] = replace(host, groups=scopes.groups_of(name))
             else:
                 warn(f"{name} is left out: its ansible_connection is not ssh.")
@@ -89,43 +84,75 @@ def hosts_of(tree: Tree, home: Path, warn: Callable[[str], None]) -> list[Host]:
             problems += error.problems
     if problems:
         raise InputError(*dict.fromkeys(problems))
-    bastion = hosts.pop(BASTION, None)
-    return [_behind(bastion, host) for host in hosts.values()]
+    return _behind_bastions(tree, hosts, warn)
+
+
+def _behind_bastions(tree: Tree, hosts: dict[str, Host], warn: Callable[[str], None]) -> list[Host]:
+    """Kubespray reaches every host through the one named bastion, or the first of that group."""
+    names = [BASTION, *(tree.members(BASTION) if BASTION in tree.groups else ())]
+    bastions = {name: hosts[name] for name in names if name in hosts}
+    first, kept = next(iter(bastions.values()), None), []
+    for host in hosts.values():
+        if host.name not in bastions:
+            kept.append(_behind(first, host))
+        elif {_CLUSTER, *_IMPLIED[_CLUSTER]} & set(host.groups):
+            kept.append(host)
+        else:
+            for group in dict.fromkeys(tree.groups_of(host.name)):
+                if group != UNGROUPED and BASTION not in tree.lineage((group,)):
+                    warn(f"{host.name} is left out of {group}: it is a bastion.")
+    return kept
+
+
+class _OnDemand(Mapping[str, Any]):
+    """`groups` and `hostvars`, of which a template uses little."""
+
+    def __init__(self, names: Collection[str], make: Callable[[str], Any]) -> None:
+        self._names, self._make = names, functools.cache(make)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class _Scopes:
-    """Each host's variables. Subscripted, as templates do through `hostvars`."""
+    """Each host's groups and variables."""
 
     def __init__(self, tree: Tree, home: Path, warn: Callable[[str], None]) -> None:
         self._tree, self._home, self._warn, self._depths = tree, home, warn, tree.depths()
         self._ordered = functools.cache(self._order)
         self._inherited = functools.cache(self._inherit)
         self._files = functools.cache(self._read)
-        self._members: dict[str, list[str]] = {name: [] for name in tree.groups}
-        for name in tree.hosts:
-            for group in self.groups_of(name):
-                self._members[group].append(name)
+        self._shared = {
+            "groups": _OnDemand(tree.groups, tree.members),
+            "hostvars": _OnDemand(tree.hosts, self.variables_of),
+        }
 
     def groups_of(self, name: str) -> tuple[str, ...]:
         """From the weakest to the strongest."""
-        own = [each for each in self._tree.hosts[name].groups if each != "ungrouped"]
-        return self._ordered(tuple(own or self._tree.hosts[name].groups))
+        return self._ordered(self._tree.groups_of(name))
 
-    def __getitem__(self, name: str) -> HostVariables:
-        groups = self.groups_of(name)
-        own = {**self._tree.hosts[name].variables, **self._files("host_vars", name)}
+    def variables_of(self, name: str) -> HostVariables:
+        groups, member = self.groups_of(name), self._tree.hosts[name]
+        own = {**member.variables, **self._files("host_vars", name)}
         inherited, conflicting = self._inherited(groups)
         if conflicting and PROFILE not in own:
             cause = f"{name} has two profiles: one here, and one at {conflicting.source}"
             fix = "Keep one, or give the host its own."
             raise error_at(inherited[PROFILE].source, cause, fix, PROFILE)
+        file = os.path.abspath(member.source.rpartition(":")[0])
         built_in = {
             "inventory_hostname": name,
             "inventory_hostname_short": name.partition(".")[0],
-            "inventory_dir": str(self._home.absolute()),
+            "inventory_file": file,
+            "inventory_dir": os.path.dirname(file),
             "group_names": sorted(set(groups) - {ALL}),
-            "groups": self._members,
-            "hostvars": self,
+            **self._shared,
         }
         return HostVariables({**inherited, **own}, built_in)
 
@@ -159,39 +186,45 @@ class _Scopes:
         return merged, None
 
 
-def _value(variables: HostVariables, name: str) -> Any:
+def _value(variables: HostVariables, name: str, unknown: dict[str, Problem]) -> Any:
+    """None for one that only Ansible could tell, which is added to `unknown`."""
     try:
-        return variables[name] if name in variables.raw else None
-    except (UnknownValueError, RecursionError) as error:
+        return variables.known(name)
+    except UnknownValueError as error:
         fix = "Write the value itself. Templates may use other variables, and the `env` lookup."
-        raise error_at(variables.raw[name].source, str(error), fix, name) from None
+        unknown[name] = Problem(name, str(error), fix, variables.raw[name].source)
+        return None
 
 
-def _settings(variables: HostVariables) -> dict[str, tuple[Any, str]]:
+def _settings(variables: HostVariables, unknown: dict[str, Problem]) -> dict[str, tuple[Any, str]]:
     """By our key: the value, and the variable that it came from."""
     settings = {}
     for name in _ARGUMENTS:
         try:
-            found = ssh_settings(str(_value(variables, name) or ""))
+            found = ssh_settings(str(_value(variables, name, unknown) or ""))
         except ValueError as error:
             source = variables.raw[name].source
             raise error_at(source, str(error), "Check its quotes.", name) from None
         settings.update({key: (value, name) for key, value in found.items()})
     for key, names in _NAMES.items():
-        for name in names:
-            if (value := _value(variables, name)) not in (None, ""):
+        for name in reversed(names):
+            if (value := _value(variables, name, unknown)) not in (None, ""):
                 settings[key] = value, name
+            if value not in (None, "") or name in unknown:
+                break
     return settings
 
 
-def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
+def _host(
+    name: str, source: str, variables: HostVariables, home: Path, unknown: dict[str, Problem]
+) -> Host:
     for key, variable in variables.raw.items():
         # Ansible would ignore one in the wrong case, and so log in as somebody else.
         is_meant_for_us = key.lower().startswith("nodetune_") or key.lower() in _READ
         if is_meant_for_us and key not in _READ:
             fix = nearest(key, sorted(_READ))
             raise error_at(variable.source, "unknown variable", fix, key)
-    settings = _settings(variables)
+    settings = _settings(variables, unknown)
     command, _ = settings.pop(PROXY_COMMAND, ("none", ""))
     data = {"name": name, **{key: value for key, (value, _) in settings.items()}}
     sources = {key: variables.raw[origin].source for key, (_, origin) in settings.items()}
@@ -205,27 +238,32 @@ def _host(name: str, source: str, variables: HostVariables, home: Path) -> Host:
         cause, fix = str(error).partition("\n")[0], "Give a port with ansible_port."
         raise error_at(source, cause, fix, "ansible_host") from None
     proxy = None if command == "none" else command
-    return replace(host, source=source, sudo_password=_password(variables), proxy_command=proxy)
+    return replace(
+        host,
+        source=source,
+        sudo_password=_password(variables),
+        proxy_command=proxy,
+        unknown_profile=unknown.pop(PROFILE, None),
+        unknown_access=tuple(unknown.values()),
+    )
 
 
 def _password(variables: HostVariables) -> Password | None:
     for name in reversed(_PASSWORDS):
         if name in variables.raw and variables.raw[name].value is not None:
-            try:
-                text = str(variables[name]) or None
-            except (UnknownValueError, RecursionError):
-                text = None  # planning offline needs none
+            value = _value(variables, name, {})  # planning offline needs none
+            text = None if value is None else str(value) or None
             return Password(text, source=variables.raw[name].source)
     return None
 
 
 def _behind(bastion: Host | None, host: Host) -> Host:
-    """Kubespray reaches every host through the one named bastion."""
     if bastion is None or host.jump or host.proxy_command:
         return host
     address = f"[{bastion.address}]" if ":" in str(bastion.address) else bastion.address
     jump = f"{bastion.user or ''}@{address}:{bastion.port or ''}".strip("@:")
-    return replace(host, jump=jump, jump_key=bastion.key)
+    unknown = (*host.unknown_access, *bastion.unknown_access)
+    return replace(host, jump=jump, jump_key=bastion.key, unknown_access=unknown)
 
 
 def ssh_settings(arguments: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tuning.fleet.inventory.ansible.tree import Tree, Variable
+from tuning.fleet.inventory.ansible.tree import UNGROUPED, Tree, Variable
 from tuning.model.errors import InputError, Problem
 from tuning.profile.yaml_reader import error_at
 
@@ -15,10 +15,11 @@ _SECTION = re.compile(r"\[\s*([^\s:\]]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?")
 _KINDS = ("hosts", "vars", "children")
 
 
-def read_ini(text: str, path: Path) -> Tree:
-    tree, problems = Tree(f"{path}:1"), list[Problem]()
-    group, kind, declared = "ungrouped", "hosts", {"all", "ungrouped"}
-    tree.group(group, f"{path}:1")
+def read_ini(text: str, path: Path, tree: Tree | None = None) -> Tree:
+    """Adds to the `tree` of a folder's earlier files."""
+    tree, problems = tree or Tree(f"{path}:1"), list[Problem]()
+    group, kind, declared = UNGROUPED, "hosts", set(tree.groups)
+    waiting: dict[str, list[str]] = {}  # as in Ansible, a child takes its place when declared
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         source = f"{path}:{number}"
         if not line or line[0] in "#;":
@@ -27,7 +28,10 @@ def read_ini(text: str, path: Path) -> Tree:
             if section := _SECTION.fullmatch(line):
                 tree.group(section[1], source)
                 group, kind = section[1], section[2] or "hosts"
-                declared |= set() if kind == "vars" else {group}
+                if kind != "vars":
+                    declared.add(group)
+                    for parent in waiting.pop(group, ()):
+                        tree.add_child(parent, group)
                 if kind not in _KINDS:
                     fix = "Write [GROUP], [GROUP:vars] or [GROUP:children]."
                     raise error_at(source, f"{kind} is not a kind of section", fix)
@@ -36,7 +40,11 @@ def read_ini(text: str, path: Path) -> Tree:
             elif kind == "vars":
                 tree.groups[group].variables.update([_assignment(line, source)])
             elif kind == "children":
-                tree.group(line.partition("#")[0].strip(), source).parents.add(group)
+                tree.group(child := line.partition("#")[0].strip(), source)
+                if child in declared:
+                    tree.add_child(group, child)
+                else:
+                    waiting.setdefault(child, []).append(group)
         except InputError as error:
             problems += error.problems
     for name, each in tree.groups.items():

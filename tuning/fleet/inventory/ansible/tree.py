@@ -3,24 +3,16 @@
 These files hold passwords, so no error here, or in the readers, quotes one of their lines.
 """
 
-import functools
-import itertools
-import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from tuning.fleet.inventory.hosts import MAX_HOSTS, expand, parse_host
+from tuning.fleet.inventory.hosts import MAX_HOSTS, count_of, expand, parse_host
 from tuning.profile.yaml_reader import error_at
 
-ALL = "all"
+ALL, UNGROUPED = "all", "ungrouped"
 VAULTED = object()  # stands for a value that only Ansible can decrypt
-_JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,8 @@ class Group:
     source: str
     parents: set[str] = field(default_factory=set)
     variables: Variables = field(default_factory=dict)
+    children: list[str] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -52,21 +46,30 @@ class Tree:
         self.groups = {ALL: Group(source)}
         self.hosts: dict[str, Member] = {}
         self._listed = 0
+        self.group(UNGROUPED, source)
+        self.add_child(ALL, UNGROUPED)
 
     def group(self, name: str, source: str) -> Group:
         if not re.fullmatch(r"[\w.-]+", name):
             raise error_at(source, "this is not a group's name", "Use letters, digits and _.")
         return self.groups.setdefault(name, Group(source, {ALL}))
 
+    def add_child(self, parent: str, child: str) -> None:
+        self.groups[child].parents.add(parent)
+        self.groups[parent].children.append(child)
+
     def add_hosts(self, pattern: str, group: str, variables: Variables, source: str) -> None:
         try:
-            names = list(itertools.islice(expand(pattern), MAX_HOSTS + 1))
+            count = count_of(pattern)
         except ValueError as error:
             raise error_at(source, str(error), "Write a name such as node[01:40].") from None
-        self._listed += len(names)
-        if len(names) > MAX_HOSTS or self._listed > 10 * MAX_HOSTS:
-            raise error_at(source, f"more than the limit of {MAX_HOSTS} hosts", "Check the ranges.")
-        for name in names:
+        self._listed += count
+        too_many = error_at(
+            source, f"more than the limit of {MAX_HOSTS} hosts", "Check the ranges."
+        )
+        if count > MAX_HOSTS or self._listed > 10 * MAX_HOSTS:
+            raise too_many
+        for name in expand(pattern):
             try:
                 host = parse_host(name)
             except ValueError:
@@ -78,6 +81,9 @@ class Tree:
                 self.hosts[host.name] = Member(source, variables=first)
             self.hosts[host.name].groups.append(group)
             self.hosts[host.name].variables.update(variables)
+            self.groups[group].hosts.append(host.name)
+        if len(self.hosts) > MAX_HOSTS:
+            raise too_many
 
     def depths(self) -> dict[str, int]:
         """Each group's longest distance from `all`."""
@@ -105,48 +111,22 @@ class Tree:
             found |= newest
         return found
 
+    def members(self, name: str) -> list[str]:
+        """In Ansible's order: a group's own hosts, then its children's, a level at a time."""
+        queue, seen = [name], {name}
+        for group in queue:
+            tops = (each for each, own in self.groups.items() if own.parents == {ALL})
+            for child in [*self.groups[group].children, *(tops if group == ALL else ())]:
+                queue += [] if child in seen else [child]
+                seen.add(child)
+        return list(dict.fromkeys(host for group in queue for host in self._listed_in(group)))
 
-class UnknownValueError(Exception):
-    """Only Ansible could tell. The message quotes no value."""
+    def groups_of(self, host: str) -> tuple[str, ...]:
+        """Those that list it."""
+        own = (each for each in self.hosts[host].groups if each not in (ALL, UNGROUPED))
+        return tuple(own) or (UNGROUPED,)
 
-
-def _lookup(plugin: str, name: str, default: str = "") -> str:
-    if plugin.removeprefix("ansible.builtin.") != "env":
-        raise UnknownValueError("its template has a lookup other than `env`")
-    return os.environ.get(name, default)
-
-
-@functools.cache
-def _compiled(text: str) -> tuple[Template, set[str]]:
-    return _JINJA.from_string(text), meta.find_undeclared_variables(_JINJA.parse(text))
-
-
-class HostVariables:
-    """With templates filled in on demand. Subscripted, as templates do through `hostvars`."""
-
-    def __init__(self, variables: Variables, built_in: Mapping[str, Any]) -> None:
-        self.raw, self._built_in = variables, {**built_in, "lookup": _lookup}
-
-    def __getitem__(self, name: str) -> Any:
-        if name in self._built_in:
-            return self._built_in[name]
-        variable = self.raw[name]
-        return self._filled(variable.value) if variable.is_template else variable.value
-
-    def _filled(self, value: Any) -> Any:
-        if value is VAULTED:
-            raise UnknownValueError("it is in a vault")
-        if isinstance(value, dict):
-            return {key: self._filled(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self._filled(each) for each in value]
-        if not (isinstance(value, str) and ("{{" in value or "{%" in value)):
-            return value
-        try:
-            template, names = _compiled(value)
-            known = names & {*self.raw, *self._built_in}
-            return template.render({name: self[name] for name in known})
-        except UnknownValueError:
-            raise
-        except Exception:  # a template can raise anything, and may quote a secret as it does
-            raise UnknownValueError("its template cannot be filled in from the inventory") from None
+    def _listed_in(self, group: str) -> list[str]:
+        if group == UNGROUPED:
+            return [host for host in self.hosts if self.groups_of(host) == (UNGROUPED,)]
+        return self.groups[group].hosts

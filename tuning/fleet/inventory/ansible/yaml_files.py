@@ -3,6 +3,7 @@
 They are YAML 1.1, have tags, repeat keys, and are often all comments.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -41,20 +42,23 @@ class YamlFile(YamlReader):
         if not isinstance(self._root, MappingNode):
             return False
         top = {name: node for name, node, _ in self._items(self._root)}
-        if top.keys() & {"version", "groups", "defaults"}:
+        if top.keys() & {"version", "groups", "defaults", "apiVersion"}:
             return False
-        return any(name in (ALL, "plugin") or self._is_group(node) for name, node in top.items())
+        return any(name == ALL or self._is_group(node) for name, node in top.items())
 
     def _is_group(self, node: Node) -> bool:
         items = self._items(node) if isinstance(node, MappingNode) else ()
         return any(key in _GROUP_KEYS for key, _, _ in items)
 
-    def tree(self) -> Tree:
-        tree = Tree(f"{self.path}:1")
+    def plugin_source(self) -> str | None:
+        """Where it names an inventory plugin."""
+        items = self._items(self._root) if isinstance(self._root, MappingNode) else ()
+        return next((source for name, _, source in items if name == "plugin"), None)
+
+    def tree(self, tree: Tree | None = None) -> Tree:
+        """Adds to the `tree` of a folder's earlier files."""
+        tree = tree or Tree(f"{self.path}:1")
         for name, node, source in self._items(self._root):
-            if name == "plugin":
-                fix = "Save its hosts with `ansible-inventory --list --yaml`, and use that file."
-                raise error_at(source, "only Ansible can run an inventory plugin", fix)
             self._add_group(tree, name, node, source, 0)
         return tree
 
@@ -71,7 +75,8 @@ class YamlFile(YamlReader):
                     tree.add_hosts(pattern, name, self._variables(own), line)
             elif key == "children":
                 for child, own, line in self._names(value):
-                    tree.group(child, line).parents.add(name)
+                    tree.group(child, line)
+                    tree.add_child(name, child)
                     self._add_group(tree, child, own, line, depth + 1)
             else:
                 raise error_at(place, "a group has no such key", nearest(key, _GROUP_KEYS))
@@ -88,7 +93,11 @@ class YamlFile(YamlReader):
         }
 
     def plain(self, node: Any, field: str = "", depth: int = 0) -> Any:
-        return VAULTED if node.tag == "!vault" else super().plain(node, field, depth)
+        if node.tag == "!vault":
+            return VAULTED
+        value = super().plain(node, field, depth)
+        is_number = node.tag.endswith(":int") and re.fullmatch("0|-?[1-9][0-9]{0,28}", str(value))
+        return int(value) if is_number else value
 
     def mapping(self, node: Any, field: str, depth: int) -> dict[str, Any]:
         return {key: self.plain(value, key, depth + 1) for key, value, _ in self._items(node)}

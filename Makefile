@@ -46,6 +46,7 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.status
 	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet
+	$(BIN)/python -m tests.benchmarks.saved_plan
 	$(BIN)/python -m tests.benchmarks.fleet_apply
 	$(BIN)/python -m tests.benchmarks.block_io
 	$(BIN)/python -m tests.benchmarks.kernel_noise

@@ -1,6 +1,5 @@
 """Hosts that share a stand-in must get exactly the plans that each would get alone."""
 
-import json
 import random
 from pathlib import Path
 
@@ -9,6 +8,10 @@ import pytest
 from tests.cli.test_offline import WORKER, nodetune  # noqa: F401
 from tests.cli.test_review import AGAINST, PROFILE, commit, copies, run  # noqa: F401
 from tuning.engine import planner
+from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline import saved_plan
+from tuning.profile.documents import load_snapshot
+from tuning.profile.loader import load_profile
 
 GIB = 1 << 30
 PROFILES = {
@@ -52,17 +55,31 @@ def test_sharing_changes_no_hosts_plan(run, monkeypatch, profile, spread):  # no
     assert any(host["changes"] for host in shared)
 
 
-def test_a_kind_is_planned_only_at_its_ends_unless_the_plan_is_saved(run, monkeypatch):  # noqa: F811
+def test_a_kind_is_planned_only_at_its_ends(run, monkeypatch):  # noqa: F811
     planned, plan = [], planner.plan
     monkeypatch.setattr(planner, "plan", lambda *a, **k: planned.append(a) or plan(*a, **k))
     machines(1 << 20)
     assert (run("plan --offline").code, len(planned)) == (0, 4)
-    assert run("plan --offline --out plan.json").code == 0
-    hosts = json.loads(Path("plan.json").read_text())["hosts"]
-    assert len({each["found"] for each in hosts.values()}) == 24
+    assert (run("plan --offline --out plan.json").code, len(planned)) == (0, 8)
 
 
-@pytest.mark.parametrize("damage", [{"memory_bytes": "much"}, {"cores": []}, {"reported_nodes": 1}])
+@pytest.mark.parametrize("profile", ["plain", "exact memory", "names a serial"])
+def test_a_saved_plan_holds_each_host_to_its_own_snapshot(run, profile):  # noqa: F811
+    machines(1 << 20)
+    PROFILE.write_text(f"version: 1\n{PROFILES[profile]}")
+    run("plan --offline --out plan.json")
+    saved, loaded = saved_plan.load(Path("plan.json")), load_profile(PROFILE)
+    assert len({each.found for each in saved.values()}) == (1 if "serial" in profile else 24)
+    for name, reviewed in saved.items():
+        job = Job(name, Goal.APPLY, loaded)
+        job.examine(load_snapshot(Path(f"inventory/snapshots/{name}.json")), None)
+        saved_plan.hold_to(job, reviewed)
+        assert (job.state.error, job.has_work) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"memory_bytes": "much"}, {"memory_bytes": -1}, {"cores": []}, {"reported_nodes": 1}]
+)
 def test_a_damaged_snapshot_fails_only_its_host(run, damage):  # noqa: F811
     copies(3, vary=lambda data, index: index == 2 and data["topology"].update(damage))
     errors = [host["error"] for host in run("plan --offline --format json").hosts]

@@ -7,19 +7,41 @@ from tuning.model.errors import InputError
 from tuning.profile.documents import load_snapshot
 
 EXAMPLE = ROOT / "inventory/snapshots/edge-1.json"
+NODE = {"id": 0, "cpus": "0-11", "memory_bytes": 8}
 
 
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("version", 9, "version is 9"),
+        ("version", 0, "version cannot be 0"),
+        ("system.cgroup_version", 3, "system.cgroup_version cannot be 3"),
+        ("system.controllers", ["cpu set"], "controllers.0 cannot be"),
+        ("kubelet.version", "banana", "kubelet.version cannot be 'banana'"),
+        ("kubelet.cgroup_driver", "Systemd", "cgroup_driver cannot be"),
+        ("kubelet.config_dir", "conf.d", "config_dir cannot be"),
+        ("kubelet.main", {"kubeReserved": {"memory": "-1Gi"}}, "kubelet.main: kubeReserved"),
+        ("topology.memory_bytes", -1, "topology.memory_bytes cannot be -1"),
+        ("topology.memory_bytes", 10**400, "topology.memory_bytes cannot be 1000"),
+        ("topology.reported_nodes", [{**NODE, "memory_bytes": -1}], "0.memory_bytes cannot be"),
+        ("topology.reported_nodes", [{**NODE, "hugepages": {"big": 1}}], "a key of .*hugepages"),
+        ("topology.reported_nodes", [{**NODE, "hugepages": {"hugepages-2Mi": 9}}], "more huge"),
+        ("topology.reported_nodes", [{**NODE, "distances": {"0": -10}}], "distances.0 cannot"),
+        ("topology.reported_nodes", [NODE, {**NODE, "cpus": ""}], "node ids repeat"),
+        ("topology.device_nodes", {"eth0": -2}, "device_nodes.eth0 cannot be -2"),
+        ("topology.slow_cpus", "99", "slow CPUs"),
+        ("storage.disks", [{"name": "sda", "controls": ["cfq"]}], "controls.0 cannot be"),
+        ("storage.mounts", {"var": []}, "a key of snapshot.storage.mounts"),
+        ("storage.mounts", {"/": ["sdz"]}, "/ is on sdz, which"),
+        ("values", {"init.scope AllowedCPUs": "all"}, "init.scope AllowedCPUs: 'all' is not"),
+        ("kernel.loader", "lilo", "kernel.loader cannot be"),
         ("topology", None, "snapshot.topology should be dict"),
         ("topology.online", "0-99", "each online CPU once"),
         ("topology.cores", [], "each online CPU once"),
         ("topology.l3", ["0-5", "5-11"], "L3 groups overlap"),
-        ("topology.reported_nodes", [{"id": -1, "cpus": "0-11"}], "node ids"),
+        ("topology.reported_nodes", [{**NODE, "id": -1}], "0.id cannot be -1"),
         ("kubelet.running", {}, "lacks fields"),
     ],
+    ids=lambda value: str(value)[:24],
 )
 def test_a_damaged_snapshot_is_refused(tmp_path, key, value, words):
     data = json.loads(EXAMPLE.read_text())
@@ -30,7 +52,7 @@ def test_a_damaged_snapshot_is_refused(tmp_path, key, value, words):
         load_snapshot(tmp_path / "s.json")
 
 
-@pytest.mark.parametrize("text", ["", "{\n<<<<<<< HEAD", "[]", "[" * 100_000], ids=len)
+@pytest.mark.parametrize("text", ["", "{\n,", "[]", "[" * 100_000], ids=len)
 def test_other_text_is_refused(tmp_path, text):
     (tmp_path / "s.json").write_text(text)
     with pytest.raises(InputError, match="nodetune snapshot"):

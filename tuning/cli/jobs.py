@@ -8,6 +8,8 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline.comparison import Baseline, Comparer
 from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
 from tuning.model.errors import InputError, Problem
+from tuning.model.snapshot import Snapshot
+from tuning.model.topology import Topology
 from tuning.profile.loader import Profile, load_profile
 from tuning.profile.yaml_reader import error_at
 
@@ -52,13 +54,20 @@ def examined_offline(
     goal: Goal,
     baseline: Baseline | None = None,
     only_to_show: bool = False,
+    to_save: bool = False,
 ) -> list[Job]:
-    """With `only_to_show`, a job's snapshot may be a stand-in for many hosts of its kind."""
+    """With `only_to_show`, a job's snapshot may be a stand-in for many hosts of its kind.
+
+    So it may with `to_save`, and then the job's topology is the host's own.
+    """
     examine = (Comparer(baseline) if baseline else Examiner()).examined
     jobs = jobs_for(hosts, goal, False)
     paths = [target.machine or target.snapshot_folder / f"{host.name}.json" for host in hosts]
     earlier = baseline.profiles if baseline else {}
-    shared = shared_snapshots(jobs, paths, earlier, examine) if only_to_show else {}
+    shared: dict[str, Snapshot] = {}
+    topologies: dict[str, Topology] = {}
+    if len(hosts) > 1 and (only_to_show or to_save):
+        shared = shared_snapshots(jobs, paths, earlier, examine, topologies if to_save else None)
     snapshots = Snapshots()
     for index, (host, job, path) in enumerate(zip(hosts, jobs, paths)):
         try:
@@ -67,6 +76,8 @@ def examined_offline(
                 fix = "Record one with `nodetune snapshot`."
                 raise error_at(host.source, cause, fix)
             jobs[index] = examine(job, shared.get(job.name) or snapshots.load(path))
+            if job.name in topologies:
+                jobs[index].found.topology = topologies[job.name]
         except InputError as error:
             job.fail(str(error), input_is_bad=True)
     return jobs

@@ -10,7 +10,7 @@ import click
 
 import tuning
 from tuning.cli import streams
-from tuning.model.errors import HostError, InputError
+from tuning.model.errors import HostError, InputError, Problem, few_lines
 
 # The commands of each module in `commands`.
 _MODULES = {
@@ -84,18 +84,18 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
     about_nodes = bool(arguments) and arguments[0] in _ABOUT_NODES
     message, code = str(error), BAD_INPUT
     if isinstance(error, HostError):
-        code = FAILED
+        message, code = "\n".join(few_lines(message)), FAILED
     elif isinstance(error, click.ClickException):
         text = io.StringIO()
         error.show(text)
-        message = text.getvalue().rstrip()
+        message = "\n".join(few_lines(text.getvalue().rstrip()))
     elif isinstance(error, (click.Abort, KeyboardInterrupt)):
         comfort = " A node that was changing finishes, or goes back, by itself."
         message, code = f"Interrupted.{'' if about_nodes else comfort}", INTERRUPTED
     elif isinstance(error, OSError):
         where = error.filename or "a file could not be read or written"
         fix = "Check the path, its permissions and the free space."
-        message = f"{where}: {error.strerror or error}\n  {fix}"
+        message = str(Problem("", str(error.strerror or error), fix, str(where)))
     wants_json = "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
     output = Output("json" if wants_json else "text")
     output.tell([message])

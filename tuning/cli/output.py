@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tuning.fleet.views.columns import printable
+from tuning.model.errors import one_line
 from tuning.model.quantity import counted
 
 _LOCATED = re.compile(r"([^\n]+?)(?::([0-9]+))?: (.+)", re.DOTALL)
@@ -25,9 +26,12 @@ class Output:
         self._err = Console(soft_wrap=True, highlight=False, stderr=True)
 
     def show(self, lines: Iterable[Text | str]) -> None:
-        """Text for people. Under JSON, standard output is the document's alone."""
+        """Text for people. Under JSON, standard output is the document's alone.
+
+        Each is one line, whatever the names in it hold.
+        """
         if not (self.is_json or self.is_markdown):
-            _print(self._out, lines)
+            _print(self._out, lines, newline=" ")
 
     def tell(self, lines: Iterable[Text | str]) -> None:
         """Under GitHub Actions, a problem in a file is also an annotation."""
@@ -38,7 +42,7 @@ class Output:
             _print(self._err, [each for line in told for each in problem_commands(str(line))])
 
     def warn(self, warning: str) -> None:
-        self.tell([f"! {warning}"])
+        self.tell([f"! {one_line(warning)}"])
 
     def verbatim(self, text: str) -> None:
         sys.stdout.write(text)
@@ -78,10 +82,10 @@ class Output:
             yield lambda: progress.advance(task)
 
 
-def _print(console: Console, lines: Iterable[Text | str]) -> None:
+def _print(console: Console, lines: Iterable[Text | str], newline: str = "\n") -> None:
     texts = [line if isinstance(line, Text) else Text(line) for line in lines]
     for text in texts:
-        text.plain = printable(text.plain)
+        text.plain = printable(text.plain).replace("\n", newline)
     if texts and console.is_terminal:
         console.print(Text("\n").join(texts))
     elif texts:

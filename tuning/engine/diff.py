@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tuning.features import in_use
@@ -131,7 +131,7 @@ def undoing(changes: Sequence[Change], ledger: Ledger) -> list[Change]:
     ]
 
 
-def fingerprint(snapshot: Snapshot) -> str:
+def fingerprint(snapshot: Snapshot, digest: Callable[[list[object]], str] = codec.digest) -> str:
     """Of the facts that a plan rests on. Drift, which the agent may repair meanwhile, is out."""
     topology = snapshot.topology
-    return codec.digest([topology.cores, topology.nodes, snapshot.kubelet, snapshot.ledger])
+    return digest([topology.cores, topology.nodes, snapshot.kubelet, snapshot.ledger])

@@ -117,17 +117,14 @@ def _decode(kind: Any, data: Any, path: str, strict: bool) -> Any:
         return _converted(kind, data, path)
     if type(data) is float and not math.isfinite(data):
         raise ValueError(f"{path} cannot be {data}")
-    return _expect(kind, float(data) if kind is float and type(data) is int else data, path)
+    is_whole = kind is float and type(data) is int
+    return _converted(float, data, path) if is_whole else _expect(kind, data, path)
 
 
 def _decode_record(kind: Any, data: dict[str, Any], path: str, strict: bool) -> Any:
     record, fields, values = kind.__name__, _fields(kind), {}
-    version, newest = data.get("version", 1), formats.VERSIONS.get(record)
-    if newest and _expect(int, version, f"{path}.version") > newest:
-        cause = f"{path}.version is {version}, and this nodetune reads up to {newest}"
-        raise formats.NewerFormatError(cause)
-    if newest and version < 1:
-        raise ValueError(f"{path}.version cannot be {version}")
+    if record in formats.VERSIONS:
+        formats.require_version(data.get("version", 1), formats.VERSIONS[record], f"{path}.version")
     for name, key, default, *_ in fields:
         if key in data:
             values[name] = _decode(_hints(kind)[name], data[key], f"{path}.{key}", strict)
@@ -143,7 +140,7 @@ def _decode_record(kind: Any, data: dict[str, Any], path: str, strict: bool) -> 
 def _converted(convert: Any, data: Any, path: str) -> Any:
     try:
         return convert(data)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 

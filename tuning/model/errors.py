@@ -1,6 +1,23 @@
 """Failures that reach the user as a message, never as a traceback."""
 
+import re
 from dataclasses import dataclass
+
+MAX_LINE, _MAX_LINES = 500, 40
+# What a terminal acts on, or what reorders its line: all but the tab and the newline.
+CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+
+
+def one_line(text: str, most: int = MAX_LINE) -> str:
+    """For a name or a value from a file or a node. One that is huge loses its middle."""
+    if len(text) > most:
+        kept = most // 3
+        text = f"{text[:kept]}[{len(text) - 2 * kept} more characters]{text[-kept:]}"
+    return re.sub(f"[{CONTROL}]", "?", re.sub(r"\n\s*", " ", text))
+
+
+def few_lines(text: str) -> list[str]:
+    return [one_line(line) for line in text.split("\n", _MAX_LINES - 1)] if text else []
 
 
 @dataclass(frozen=True)
@@ -13,8 +30,8 @@ class Problem:
     source: str = ""
 
     def __str__(self) -> str:
-        headline = ": ".join(part for part in (self.source, self.field, self.cause) if part)
-        return "\n  ".join([headline, *self.fix.splitlines()])
+        parts = one_line(self.source, 4096), one_line(self.field), one_line(self.cause)
+        return "\n  ".join([": ".join(filter(None, parts)), *few_lines(self.fix.rstrip())])
 
 
 class InputError(Exception):

@@ -10,6 +10,8 @@ import math
 import re
 from typing import Any, Union
 
+from tuning.model.errors import InputError, Problem
+
 _KEYS = """
 Intent: reserved isolated pools whole_cores blkio reclaim_best_effort kubelet agent_period
     agent_events metrics_address metrics_folder qos colocation pod_io kernel name
@@ -127,6 +129,20 @@ _RULES: dict[str, Union[str, tuple[float, float]]] = {
 
 class NewerFormatError(ValueError):
     """A newer nodetune wrote it, so it is not damaged, and must not be replaced."""
+
+
+def require_version(version: Any, newest: int, path: str) -> None:
+    """Raises ValueError. Ask first: a newer format may have changed anything else."""
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} cannot be {repr(version)[:63]}")
+    if version > newest:
+        raise NewerFormatError(f"{path} is {version}, and this nodetune reads up to {newest}")
+
+
+def newer_file(source: str, error: NewerFormatError) -> InputError:
+    return InputError(
+        Problem("", f"a newer nodetune wrote it: {error}", "Upgrade nodetune.", source)
+    )
 
 
 def keys_of(record: str) -> dict[str, str] | None:

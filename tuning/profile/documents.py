@@ -2,19 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import jsonschema
 import yaml
 
-from tuning.host.kubelet.documents import checked_fields
 from tuning.model import codec, layout
 from tuning.model.errors import refusal
-from tuning.model.formats import NewerFormatError
-from tuning.model.idset import HIGHEST_ID, union
-from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND
+from tuning.model.formats import NewerFormatError, newer_file
+from tuning.model.kube.kubelet_config import API_VERSION, KIND
 from tuning.model.ledger import Desired
 from tuning.model.snapshot import Snapshot
+from tuning.profile.snapshot_checks import check_snapshot
 from tuning.profile.yaml_file import read_text
 from tuning.profile.yaml_reader import error_at
 
@@ -70,32 +68,11 @@ def load_snapshot(path: Path) -> Snapshot:
     try:
         data = json.loads(read_text(path, MAX_SNAPSHOT_BYTES))
         snapshot = codec.decode(Snapshot, data)
-        _check_consistency(snapshot)
+        check_snapshot(snapshot, data)
     except json.JSONDecodeError as error:
         raise error_at(f"{path}:{error.lineno}", f"not valid JSON: {error.msg}", fix) from None
     except NewerFormatError as error:
-        cause = f"it seems to be from a newer nodetune: {error}"
-        fix = "Upgrade nodetune, or record it again with this one's `nodetune snapshot`."
-        raise error_at(str(path), cause, fix) from None
+        raise newer_file(str(path), error) from None
     except (ValueError, RecursionError) as error:
         raise error_at(str(path), f"not a usable snapshot: {error}", fix) from None
     return snapshot
-
-
-def _check_consistency(snapshot: Snapshot) -> None:
-    topology, kubelet = snapshot.topology, snapshot.kubelet
-    nodes = [node.cpus for node in topology.cpu_nodes]
-    for name, parts in (("cores", topology.cores), ("sockets", topology.sockets), ("nodes", nodes)):
-        is_cover = union(parts) == topology.online and sum(map(len, parts)) == len(topology.online)
-        if not (parts and all(parts) and is_cover):
-            raise ValueError(f"its {name} do not hold each online CPU once")
-    if union(topology.l3) - topology.online or sum(map(len, topology.l3)) > len(union(topology.l3)):
-        raise ValueError("its L3 groups overlap, or hold CPUs that are not online")
-    ids = [node.id for node in topology.nodes]
-    if len(set(ids)) < len(ids) or not all(0 <= id_ <= HIGHEST_ID for id_ in ids):
-        raise ValueError("its NUMA node ids repeat, or are out of range")
-    layers: list[dict[str, Any]] = [kubelet.main, kubelet.flags, *kubelet.drop_ins.values()]
-    for layer in [*layers, kubelet.running or {}]:
-        checked_fields(layer)
-    if kubelet.running is not None and any(kubelet.running.get(name) is None for name in FIELDS):
-        raise ValueError("kubelet.running lacks fields")

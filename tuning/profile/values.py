@@ -30,7 +30,17 @@ class Reader:
         self._parse, self._schema = parse, {**schema, "title": title}
 
     def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
-        return core_schema.no_info_plain_validator_function(self._parse)
+        return core_schema.no_info_plain_validator_function(self._read)
+
+    def _read(self, value: Any) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError:
+            items = value if isinstance(value, list) else [value]
+            if any(isinstance(each, str) and "\n" in each for each in items):
+                # Quoted in the cause, its second line would pass for the fix.
+                raise ValueError("the value has a line break\nWrite it on one line.") from None
+            raise
 
     def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
         return dict(self._schema)
@@ -57,8 +67,11 @@ def whole_number(low: int, high: int) -> Reader:
 
 
 def _version(value: Any) -> int:
-    if scalar_text(value, "1") not in ("1", "1.0"):
-        raise ValueError(f"version {value} is unknown\nWrite `version: 1`, or upgrade nodetune.")
+    if re.fullmatch(r"[2-9]|[1-9][0-9]", text := scalar_text(value, "1")):
+        fix = "Upgrade nodetune, or write `version: 1`."
+        raise ValueError(f"version {text} is unknown: it is for a newer nodetune\n{fix}")
+    if text not in ("1", "1.0"):
+        raise ValueError(f"version {value} is unknown\nWrite `version: 1`.")
     return 1
 
 

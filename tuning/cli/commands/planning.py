@@ -78,8 +78,7 @@ def _planned(
             return jobs, None
     hosts, everyone = target.hosts(output)
     baseline = None if against is None else read_baseline(against, target, everyone)
-    only_to_show = len(hosts) > 1 and not out
-    return examined_offline(target, hosts, Goal.APPLY, baseline, only_to_show), baseline
+    return examined_offline(target, hosts, Goal.APPLY, baseline, not out, bool(out)), baseline
 
 
 def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) -> None:

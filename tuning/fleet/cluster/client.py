@@ -22,8 +22,9 @@ from kubernetes.client import Configuration, rest
 from tuning.fleet.cluster.evictions import NodePod, pod_from
 from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, node_from
 from tuning.host.kube.connection import server_time, tls_context
-from tuning.model.errors import refusal
+from tuning.model.errors import InputError, refusal
 from tuning.model.kube.eviction import eviction
+from tuning.profile.yaml_file import is_conflict, read_text
 from tuning.version import __version__
 
 PAGE_SIZE = 500
@@ -42,6 +43,17 @@ def kubeconfig_files(given: str | Path | None) -> str:
     return str(given or os.environ.get("KUBECONFIG") or "~/.kube/config")
 
 
+def _conflict_in(files: str) -> InputError | None:
+    for path in map(os.path.expanduser, files.split(os.pathsep)):
+        try:
+            if os.path.isfile(path):
+                read_text(Path(path))
+        except InputError as error:
+            if is_conflict(error):
+                return error
+    return None
+
+
 class Client:
     """Calls raise ApiError. Each takes `read`, which makes a value of an object in the answer."""
 
@@ -57,7 +69,7 @@ class Client:
             self.server: str = self._settings.host.rstrip("/")
         except Exception as error:  # the loader raises whatever a malformed file leads to
             # Later lines may quote a secret.
-            raise KubeconfigError(str(error).partition("\n")[0]) from None
+            raise KubeconfigError(str(_conflict_in(files) or error).partition("\n")[0]) from None
         self.name, self._retries = f"context {context}" if context else self.server, retries
         self.server_time: float | None = None  # of the answer that is being read
         if not self._settings.verify_ssl:  # the user chose it; do not warn at each call

@@ -8,9 +8,11 @@ from pathlib import Path
 from tuning.fleet.cluster.node import MALFORMED, ApiError
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError, InputError
+from tuning.model.formats import NewerFormatError, newer_file, require_version
 from tuning.profile.yaml_file import read_text
 from tuning.profile.yaml_reader import error_at
 
+MAX_RECORD_BYTES = 16 << 20
 _RECORD = "groups/{}.json"
 _FIX = "Run `nodetune snapshot` where the cluster can be reached, and commit its files."
 
@@ -72,12 +74,15 @@ def recorded_nodes(folder: Path, query: NodeQuery) -> dict[str, str]:
     if not path.exists():
         raise query.error(f"its Nodes are not recorded at {path}", _FIX)
     try:
-        record = json.loads(read_text(path))
+        record = json.loads(read_text(path, MAX_RECORD_BYTES))
+        require_version(record.get("version", 1), 1, "version")
         asked = record["selector"], record["context"]
         if not isinstance(record["nodes"], list):
             raise TypeError
         addresses = record.get("addresses", {}).get(query.address_type, {})
         nodes = {str(name): str(addresses.get(name, name)) for name in record["nodes"]}
+    except NewerFormatError as error:
+        raise newer_file(str(path), error) from None
     except MALFORMED:
         raise error_at(str(path), "not a record of Nodes", _FIX) from None
     if asked != (query.selector, query.context):

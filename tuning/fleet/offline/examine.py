@@ -11,6 +11,7 @@ from tuning.fleet.job import Job
 from tuning.fleet.offline.kinds import MachineKind, MachineKinds, Memory, stand_ins
 from tuning.model.errors import HostError
 from tuning.model.snapshot import Snapshot
+from tuning.model.topology import Topology
 from tuning.profile.documents import MAX_SNAPSHOT_BYTES, load_snapshot
 from tuning.profile.loader import Profile
 from tuning.profile.yaml_reader import error_at
@@ -74,10 +75,12 @@ def shared_snapshots(
     paths: Sequence[Path],
     earlier: Mapping[str, Profile | None],
     examine: Examine,
+    topologies: dict[str, Topology] | None = None,
 ) -> dict[str, Snapshot]:
-    """By host, a stand-in that is good for showing its plan, and not for saving it.
+    """By host, a stand-in that has its plan, and not its own memory or serial numbers.
 
-    `earlier` holds the profile that `examine` compares each host's with, if any.
+    `earlier` holds the profile that `examine` compares each host's with, if any. Each host's own
+    topology is added to `topologies`.
     """
     profiles = filter(None, [*(job.profile for job in jobs), *earlier.values()])
     kinds = MachineKinds({entry.name for each in profiles for entry in each.intent.blkio})
@@ -85,6 +88,8 @@ def shared_snapshots(
     for job, path in zip(jobs, paths):
         if found := kinds.read(path):
             kind, memory = found
+            if topologies is not None:
+                topologies[job.name] = kind.topology(memory)
             groups[kind, id(job.profile), id(earlier.get(job.name))].append((job, memory))
     snapshots = {}
     for (kind, _, _), members in groups.items():

@@ -18,7 +18,9 @@ from tuning.fleet.job import Job
 from tuning.model import codec
 from tuning.model.errors import InputError
 from tuning.model.snapshot import Snapshot
+from tuning.model.topology import Topology
 from tuning.profile.documents import MAX_SNAPSHOT_BYTES, load_snapshot
+from tuning.profile.snapshot_checks import check_memory
 
 Memory = tuple[int, ...]  # the machine's, and then each NUMA node's
 _SERIAL = "/dev/disk/by-"
@@ -32,12 +34,14 @@ class MachineKind:
 
     def sized(self, memory: Memory) -> Snapshot:
         if memory not in self._sized:
-            topology, (total, *sizes) = self.base.topology, memory
-            pairs = zip(topology.reported_nodes, sizes)
-            nodes = tuple(replace(node, memory_bytes=size) for node, size in pairs)
-            topology = replace(topology, memory_bytes=total, reported_nodes=nodes)
-            self._sized[memory] = replace(self.base, topology=topology)
+            self._sized[memory] = replace(self.base, topology=self.topology(memory))
         return self._sized[memory]
+
+    def topology(self, memory: Memory) -> Topology:
+        topology, (total, *sizes) = self.base.topology, memory
+        pairs = zip(topology.reported_nodes, sizes)
+        nodes = tuple(replace(node, memory_bytes=size) for node, size in pairs)
+        return replace(topology, memory_bytes=total, reported_nodes=nodes)
 
 
 class MachineKinds:
@@ -52,22 +56,28 @@ class MachineKinds:
                 return None
             data = json.loads(path.read_bytes())
             memory = _take_memory(data["topology"])
-            self._drop_serials(data["storage"] or {})
-            digest = hashlib.sha256(json.dumps(data).encode()).digest()
+            dropped = self._drop_serials(data["storage"] or {})
+            digest = hashlib.sha256(json.dumps([data, dropped]).encode()).digest()
             if digest not in self._by_digest:
                 load_snapshot(path)  # for its checks
                 self._by_digest[digest] = MachineKind(codec.decode(Snapshot, data))
+            check_memory(self._by_digest[digest].topology(memory))
         except (OSError, InputError, *MALFORMED):
             return None
         return self._by_digest[digest], memory
 
-    def _drop_serials(self, storage: dict[str, Any]) -> None:
+    def _drop_serials(self, storage: dict[str, Any]) -> list[str]:
+        """Gives what they led to, so that a damaged one still tells its snapshot apart."""
+
         def is_kept(name: str) -> bool:
             return not name.startswith(_SERIAL) or name in self._named
 
+        dropped: set[str] = set()
         for key, by_name in storage.items():
             if isinstance(by_name, dict):
+                dropped.update(repr(each) for name, each in by_name.items() if not is_kept(name))
                 storage[key] = {name: each for name, each in by_name.items() if is_kept(name)}
+        return sorted(dropped)
 
 
 def _take_memory(topology: dict[str, Any]) -> Memory:

@@ -1,20 +1,28 @@
 """A reviewed plan, as a file: enough to tell whether a fresh plan is still the same one."""
 
 import contextlib
+import hashlib
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuning.engine.diff import fingerprint
 from tuning.fleet.job import Job
 from tuning.model import codec
 from tuning.model.errors import refusal
+from tuning.model.formats import NewerFormatError, newer_file, require_version
 from tuning.model.setting import Impact
+from tuning.profile.yaml_file import read_text
 from tuning.profile.yaml_reader import error_at
 
 VERSION = 1
+MAX_BYTES = 64 << 20  # enough for the most hosts that an inventory may have
+_REMEMBERED = 500
+_DIGEST = re.compile("[0-9a-f]{64}")
 _KIND = "nodetune-plan"
 _REVIEW = "Write a new plan with `nodetune plan --out FILE`, and review it."
 
@@ -36,11 +44,36 @@ class SavedPlan:
     hosts: dict[str, Reviewed]
 
 
-def _reviewed(job: Job) -> Reviewed:
+class _Digests:
+    """As `codec.digest`. What hosts of one kind share, such as a ledger, is encoded once."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[int, tuple[object, bytes]] = OrderedDict()
+
+    def __call__(self, value: object) -> str:
+        if isinstance(value, list):
+            return hashlib.sha256(b"[%s]" % b", ".join(map(self._encoded, value))).hexdigest()
+        return hashlib.sha256(self._encoded(value)).hexdigest()
+
+    def _encoded(self, value: object) -> bytes:
+        # An entry holds its value, so that no other can take its id.
+        entry = self._recent.pop(id(value), None) or (
+            value,
+            json.dumps(codec.encode(value)).encode(),
+        )
+        self._recent[id(value)] = entry
+        if len(self._recent) > _REMEMBERED:
+            self._recent.popitem(last=False)
+        return entry[1]
+
+
+def _reviewed(job: Job, digest: Callable[[object], str] = codec.digest) -> Reviewed:
     desired, snapshot = job.planned
-    found = codec.digest([fingerprint(snapshot), snapshot.values])
+    # The snapshot may stand in for a kind of machine, but the topology is the host's own.
+    own = replace(snapshot, topology=job.found.topology or snapshot.topology)
+    found = digest([fingerprint(own, digest), snapshot.values])
     disruptions = tuple(filter(job.needs, (Impact.DRAIN, Impact.REBOOT)))
-    return Reviewed(codec.digest(desired.intent), found, codec.digest(desired), disruptions)
+    return Reviewed(digest(desired.intent), found, digest(desired), disruptions)
 
 
 def require_replaceable(path: Path) -> None:
@@ -57,24 +90,32 @@ def require_replaceable(path: Path) -> None:
 
 def save(jobs: Sequence[Job], path: Path) -> None:
     """A host that could not be planned is left out, so an apply leaves it alone."""
-    hosts = {job.name: _reviewed(job) for job in jobs if job.found.plan and not job.state.error}
-    path.write_text(codec.to_json(SavedPlan(_KIND, VERSION, hosts)), encoding="utf-8")
+    planned, digest = (job for job in jobs if job.found.plan and not job.state.error), _Digests()
+    text = codec.to_json(SavedPlan(_KIND, VERSION, {e.name: _reviewed(e, digest) for e in planned}))
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.truncate(path, 0)  # half a plan is no plan, and the next one may replace this
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def load(path: Path) -> dict[str, Reviewed]:
     source = str(path)
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(read_text(path, MAX_BYTES))
         if not isinstance(data, dict) or data.get("kind") != _KIND:
             raise ValueError("`plan --out` did not write it")
-        if data.get("version") != VERSION:
-            raise ValueError("another version of nodetune wrote it")
+        require_version(data.get("version"), VERSION, "version")
         hosts = codec.decode(SavedPlan, data).hosts
         if not hosts:
             raise ValueError("it holds no host")
+        for name, each in hosts.items():
+            if not all(map(_DIGEST.fullmatch, (each.profile, each.found, each.wanted))):
+                raise ValueError(f"the digests of {name} are damaged")
         return hosts
-    except OSError as error:
-        cause = str(error.strerror)
+    except NewerFormatError as error:
+        raise newer_file(source, error) from None
     except json.JSONDecodeError as error:
         source, cause = f"{path}:{error.lineno}", f"it is not JSON ({error.msg})"
     except (ValueError, RecursionError) as error:

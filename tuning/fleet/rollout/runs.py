@@ -21,7 +21,9 @@ from typing import BinaryIO
 from tuning.fleet.job import Goal, Transition
 from tuning.model import codec
 from tuning.model.errors import refusal
+from tuning.model.formats import NewerFormatError, newer_file
 from tuning.model.intent import Intent
+from tuning.profile.yaml_file import require_no_conflict
 from tuning.profile.yaml_reader import error_at
 
 FOLDER_VARIABLE = "NODETUNE_RUNS"
@@ -156,7 +158,10 @@ class Run:
             try:
                 run._learn(codec.decode(_Line, json.loads(text)))
                 run._size += len(text) + 1
+            except NewerFormatError as error:
+                raise newer_file(f"{path}:{number}", error) from None
             except (ValueError, KeyError, RecursionError) as error:
+                require_no_conflict(path.read_text("utf-8", "replace"), str(path))
                 cause, fix = f"this run's record is damaged: {error}", "Delete the file."
                 raise error_at(f"{path}:{number}", cause, fix) from None
         return run

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
+from tuning.model.errors import CONTROL
+
 WIDTH = 100
 _WIDEST_LEAD = 56
 
 
 def printable(text: str) -> str:
     """Text from a node or a file may not drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+    return re.sub(f"[{CONTROL}]", "?", text)
 
 
 def styled(text: str, style: str = "") -> Text:

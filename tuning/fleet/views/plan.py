@@ -13,6 +13,7 @@ from tuning.fleet.views import alike, cpu_map, wording
 from tuning.fleet.views.columns import printable as printable
 from tuning.fleet.views.columns import styled, table, wrapped
 from tuning.model.blkio import shown_limit
+from tuning.model.errors import one_line
 from tuning.model.intent import BATCH_NAMES, RECLAIMED, BlockIo, Colocation
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
@@ -23,13 +24,15 @@ from tuning.model.wire import Result
 _IMPACT_STYLES = {Impact.LIVE: "dim", Impact.KUBELET_RESTART: "yellow"}
 _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
 _GRAVE = "bold red"
+LONGEST_WARNING, _LONGEST_VALUE = 1500, 4000
 _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PENDING: "yellow"}
 
 
 def heading(job: Job) -> Text:
     profile, topology = job.profile, job.found.topology
-    facts = [profile.name if profile else "", cpu_map.summary(topology) if topology else ""]
-    return Text("  ").join([styled(job.name, "bold"), *map(styled, filter(None, facts))])
+    facts = [one_line(profile.name)] if profile else []
+    facts += [cpu_map.summary(topology)] if topology else []
+    return Text("  ").join([styled(one_line(job.name), "bold"), *map(styled, facts)])
 
 
 def error_lines(job: Job) -> list[Text]:
@@ -64,7 +67,8 @@ def body_lines(
 
 def warning_lines(warnings: Sequence[str]) -> list[Text]:
     lead = Text("  ! ", "yellow")
-    return [line for each in warnings for line in wrapped(styled(each, "yellow"), lead)]
+    texts = (styled(one_line(each, LONGEST_WARNING), "yellow") for each in warnings)
+    return [line for text in texts for line in wrapped(text, lead)]
 
 
 def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
@@ -137,9 +141,10 @@ def _laid_out(rows: Sequence[wording.Row], impacts: Sequence[Text]) -> Iterator[
     def label(row: wording.Row) -> Text:
         style = _GRAVE if row.costs else "yellow" if row.subject == wording.RESTARTS else ""
         sign = row.sign, _SIGN_STYLES[row.sign]
-        return Text.assemble("  ", sign, " ", styled(row.subject, style))
+        return Text.assemble("  ", sign, " ", styled(one_line(row.subject, _LONGEST_VALUE), style))
 
-    cells = [(label(row), styled(row.detail), impact) for row, impact in zip(rows, impacts)]
+    details = (styled(one_line(row.detail, _LONGEST_VALUE)) for row in rows)
+    cells = list(zip(map(label, rows), details, impacts))
     for row, lines in zip(rows, table(cells)):
         costs = [line for cost in row.costs for line in wrapped(styled(cost, _GRAVE), " " * 6)]
         yield lines + costs
@@ -175,7 +180,7 @@ def _file_diff(change: Change) -> Iterator[Text]:
 def _brief(value: str | None) -> str:
     if value is None:
         return "nothing"
-    return counted(value.count("\n"), "line") if "\n" in value else value
+    return counted(value.count("\n"), "line") if "\n" in value else one_line(value, _LONGEST_VALUE)
 
 
 def check_lines(checks: list[Check], with_passes: bool = False) -> Iterator[Text]:

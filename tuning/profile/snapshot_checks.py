@@ -27,7 +27,7 @@ _RULES: dict[str, str | range] = {
     "topology.reported_nodes.*.hugepages.*": range(_MOST_BYTES),
     "topology.reported_nodes.*.distances.keys": "[0-9]{1,5}",
     "topology.reported_nodes.*.distances.*": range(HIGHEST_ID + 1),
-    "topology.device_nodes.keys": _LINE,
+    "topology.device_nodes.keys": r"[^\s/]{1,255}",
     "topology.device_nodes.*": range(-1, HIGHEST_ID + 1),
     "system.cgroup_version": range(1, 3),
     "system.controllers.*": "[a-z0-9_]{1,63}",

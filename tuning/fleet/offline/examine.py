@@ -16,7 +16,7 @@ from tuning.profile.documents import MAX_SNAPSHOT_BYTES, load_snapshot
 from tuning.profile.loader import Profile
 from tuning.profile.yaml_reader import error_at
 
-_ANY_HOST = "\0"  # no path or name can hold it
+_ANY_HOST = "\ue000host\ue000"  # in no path or name, and not a control character, which errors lose
 
 Examine = Callable[[Job, Snapshot], Job]
 

@@ -244,7 +244,9 @@ def test_the_worst_impact_is_counted_and_comes_first():
     def job(name, impact):
         made = Job(name, Goal.APPLY, load_profile(ROOT / "profiles/minimal.yaml"))
         made.examine(load_snapshot(ROOT / EDGE), None)
-        made.found.changes = [replace(made.found.changes[0], impact=impact)]
+        restarts = impact is Impact.KUBELET_RESTART
+        change = next(each for each in made.found.changes if each.restarts_kubelet == restarts)
+        made.found.changes = [replace(change, impact=impact)]
         return made
 
     impacts = [Impact.LIVE, Impact.DRAIN, Impact.KUBELET_RESTART, Impact.DRAIN, Impact.REBOOT]

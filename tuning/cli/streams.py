@@ -49,7 +49,7 @@ def _guarded(stream: TextIO | None, is_patient: bool) -> TextIO:
     # The buffer is what completes a short write, so it stays under PYTHONUNBUFFERED too.
     return io.TextIOWrapper(
         io.BufferedWriter(descriptor),
-        stream and stream.encoding,
+        stream.encoding if stream else None,
         errors="replace",  # an ASCII terminal has no arrows
         line_buffering=is_patient or descriptor.isatty(),
     )

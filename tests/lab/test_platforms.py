@@ -146,7 +146,7 @@ class TestPlatform:
         assert quotas(lab, "own") == ["100000", "100000"]
         becomes(lambda: lab.allocatable("cpu"), "12")
         after = lab.state()
-        assert "nodetune" not in str(after)
+        assert [each for each in (*after["files"], str(after["node"])) if "nodetune" in each] == []
         if guest == "debian11":  # kubelet's own values, for slices that are not transient
             after["files"] = {e for e in after["files"] if f"{PROPERTIES}/kubepods" not in e}
         if lab.before:

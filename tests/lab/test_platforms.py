@@ -145,6 +145,7 @@ class TestPlatform:
         assert (lab.pod_pids(), lab.user_task_cpus()) == (pids, {ALL_CPUS})
         assert quotas(lab, "own") == ["100000", "100000"]
         becomes(lambda: lab.allocatable("cpu"), "12")
+        assert lab.ssh("systemctl list-units --no-legend 'nodetune*'") == ""
         after = lab.state()
         assert [each for each in (*after["files"], str(after["node"])) if "nodetune" in each] == []
         if guest == "debian11":  # kubelet's own values, for slices that are not transient

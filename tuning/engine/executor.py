@@ -71,4 +71,6 @@ def execute(
             write([service], Kind.SERVICE)
         elif any(Trigger.AGENT in each.triggers for each in others):
             attempt(lambda: drivers[Kind.SERVICE].write(AGENT, "active"))
+    if manage_agent and any(each.target.name.endswith(layout.BOOT_UNIT) for each in own_removals):
+        attempt(lambda: systemd.stop_if_active(machine, layout.BOOT_UNIT))
     write(own_removals, *Kind)

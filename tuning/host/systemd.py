@@ -58,6 +58,12 @@ def restart_if_running(machine: Machine, unit: str) -> None:
         control(machine, "restart", unit)
 
 
+def stop_if_active(machine: Machine, unit: str) -> None:
+    """A unit that has exited and remains outlasts its file, with its cgroup."""
+    if active_state(machine, unit) == "active":
+        control(machine, "stop", unit)
+
+
 def reload(machine: Machine) -> None:
     machine.run("systemctl", "daemon-reload")
 

@@ -89,3 +89,35 @@ def test_offline_commands_print_what_the_page_shows(name, count, tmp_path, monke
         printed = capsys.readouterr().out.rstrip() + "\n"
         pattern = "(?:.*\n)*".join(map(re.escape, re.split(r"^\.\.\.\n", shown, flags=re.M)))
         assert re.fullmatch(pattern, printed), f"`nodetune {command}` now prints:\n{printed}"
+
+
+def test_the_table_of_input_limits_has_the_codes_figures():
+    from tuning.fleet.fit.workloads import MAX_PODS
+    from tuning.fleet.inventory import hosts, node_groups
+    from tuning.fleet.inventory.ansible import templates, yaml_files
+    from tuning.fleet.offline import saved_plan
+    from tuning.profile import documents, kube_files, loader, yaml_file
+
+    rows, subject = {}, ""
+    text = (ROOT / "docs/reference/limits.md").read_text("utf-8")
+    for first, what, number, unit in re.findall(
+        r"^\|(.*)\| (\w+).* \| ([\d,]+)(.*) \|$", text, re.M
+    ):
+        subject = first.strip() or subject
+        rows[f"{subject}: {what}"] = int(number.replace(",", "")) << (20 if unit == " MiB" else 0)
+    wanted = {
+        "A profile, or a nodetune inventory: Size": yaml_file.MAX_BYTES,
+        "A profile, or a nodetune inventory: Nesting": yaml_file.MAX_DEPTH,
+        "A profile, or a nodetune inventory: Aliases": yaml_file.MAX_ALIASES,
+        "A profile: Profiles": loader.MAX_EXTENDS,
+        "Any inventory: Hosts": hosts.MAX_HOSTS,
+        "A host's name, or a `--limit` pattern: Characters": hosts.MAX_NAME,
+        "An Ansible inventory: Size": yaml_files.MAX_BYTES,
+        "An Ansible inventory: Characters": templates.MAX_LENGTH,
+        "A snapshot: Size": documents.MAX_SNAPSHOT_BYTES,
+        "A group's recorded Nodes: Size": node_groups.MAX_RECORD_BYTES,
+        "A saved plan: Size": saved_plan.MAX_BYTES,
+        "A file for `fit`: Size": kube_files.MAX_BYTES,
+        "A file for `fit`: Pods": MAX_PODS,
+    }
+    assert {name: rows.get(name) for name in wanted} == wanted

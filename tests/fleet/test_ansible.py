@@ -207,6 +207,7 @@ def test_the_machine_that_runs_ansible_is_no_host(load):
         ("[a]\nh nodetune_profil=x", 2, "Did you mean `nodetune_profile`"),
         ("[a]\nh ansible_ssh_common_args='sshpass s3cret'", 2, "not options of ssh"),
         ("all:\n  vars:\n    ansible_become_pass: *s3cret", 3, "not valid YAML"),
+        ("---\n```yaml\nall:", 2, "they are Markdown"),
         ("all:\n  hosts:\n    - h", 3, "no dash"),
         ("all:\n  host:\n    h:", 2, "Did you mean `hosts`"),
         ("all:\n  vars:\n    ansible_user: {{ me }}", 3, "in quotes"),
@@ -336,8 +337,8 @@ def test_a_broken_inventory_in_a_folder_is_an_error(folder, name, text):
 
 def test_a_folder_with_our_own_inventory_names_the_files_that_it_leaves(folder):
     ours = "version: 1\ngroups: {a: {hosts: [w]}}"
-    assert folder({"hosts.yaml": ours, "gpu.ini": "g", "hosts.py": ""}) == ["w"]
-    assert ["gpu.ini: the file is not read" in each for each in folder.warnings] == [True]
+    assert folder({"hosts.yaml": ours, "a.ini": "g", "b.ini": "g oops", "hosts.py": ""}) == ["w"]
+    assert [".ini: the file is not read" in each for each in folder.warnings] == [True, True]
 
 
 def test_a_folder_that_links_to_itself_is_read_once(folder, tmp_path):

@@ -82,7 +82,7 @@ def test_a_host_that_could_not_be_planned_is_left_out(planned, tmp_path):
         (None, "No such file"),
         ("{\n\n!", r"plan\.json:3: .*not JSON"),
         ('{"version": 1, "hosts": []}', "`plan --out` did not write it"),
-        ('{"kind": "nodetune-plan", "version": 2}', "a newer nodetune wrote it"),
+        ('{"kind": "nodetune-plan", "version": 2}', "a newer nodetune"),
         ('{"kind": "nodetune-plan", "version": 1, "hosts": {}}', "holds no host"),
         ('{"kind": "nodetune-plan", "version": 1, "hosts": {"a": {}}}', "a.profile is missing"),
     ],

@@ -17,6 +17,7 @@ NODE = {"id": 0, "cpus": "0-11", "memory_bytes": 8}
         ("system.cgroup_version", 3, "system.cgroup_version cannot be 3"),
         ("system.controllers", ["cpu set"], "controllers.0 cannot be"),
         ("kubelet.version", "banana", "kubelet.version cannot be 'banana'"),
+        ("kubelet.distribution", "K3S", "distribution cannot be"),
         ("kubelet.cgroup_driver", "Systemd", "cgroup_driver cannot be"),
         ("kubelet.config_dir", "conf.d", "config_dir cannot be"),
         ("kubelet.main", {"kubeReserved": {"memory": "-1Gi"}}, "kubelet.main: kubeReserved"),

@@ -140,9 +140,8 @@ def require_version(version: Any, newest: int, path: str) -> None:
 
 
 def newer_file(source: str, error: NewerFormatError) -> InputError:
-    return InputError(
-        Problem("", f"a newer nodetune wrote it: {error}", "Upgrade nodetune.", source)
-    )
+    cause = f"a newer nodetune seems to have written it: {error}"
+    return InputError(Problem("", cause, "Upgrade nodetune.", source))
 
 
 def keys_of(record: str) -> dict[str, str] | None:

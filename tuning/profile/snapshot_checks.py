@@ -11,6 +11,7 @@ from tuning.model.allocation import Allocation
 from tuning.model.idset import HIGHEST_ID, parse_list, union
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.kernel import GRUB, GRUBBY
+from tuning.model.kube.installers import INSTALLERS, UNKNOWN_INSTALLER
 from tuning.model.kube.kubelet_config import FIELDS
 from tuning.model.ledger import Desired
 from tuning.model.setting import Kind
@@ -36,7 +37,7 @@ _RULES: dict[str, str | range] = {
     "system.overrides.*.unit": _LINE,
     "system.overrides.*.attribute": "[A-Za-z]{1,63}",
     "system.overrides.*.file": _PATH,
-    "kubelet.distribution": r"[\w .-]{1,63}",
+    "kubelet.distribution": "|".join(re.escape(e.name) for e in (*INSTALLERS, UNKNOWN_INSTALLER)),
     "kubelet.unit": _NAME,
     "kubelet.version": r"v?1\.[0-9]{1,3}(\.[0-9]{1,4})?([-+][\w.+-]{1,63})?",
     "kubelet.root_dir": f"({_PATH})?",

@@ -1,5 +1,6 @@
 """Any inventory that nodetune reads, told apart by its content."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -56,8 +57,10 @@ def ansible_tree(path: Path, warn: Warn = lambda _: None) -> Tree | None:
         return tree if _add_file(tree, path, read_text(path, MAX_BYTES)) else None
     if ours := [each for each in _usual_files(path) if _OUR_KEY.search(read_text(each, MAX_BYTES))]:
         for file in _files(path, set()):
-            if file not in ours and _add_member(Tree(""), file, warn):
-                warn(f"{file}: the file is not read: beside {ours[0].name}, {_ONLY_NAMED}.")
+            with contextlib.suppress(InputError):
+                if file in ours or not _add_member(Tree(""), file, warn):
+                    continue
+            warn(f"{file}: the file is not read: beside {ours[0].name}, {_ONLY_NAMED}.")
         return None
     return tree if [file for file in _files(path, set()) if _add_member(tree, file, warn)] else None
 

@@ -34,8 +34,7 @@ class YamlFile(YamlReader):
             raise self.syntax_error(error) from None
 
     def explain(self, problem: str | None, line: str) -> tuple[str, str]:
-        fix = "Check the indentation, quotes and brackets up to here. Use spaces, not tabs."
-        return "not valid YAML", fix  # `problem` may quote a password
+        return "not valid YAML", ""  # `problem` may quote a password
 
     def has_groups(self) -> bool:
         """Whether it is shaped like Ansible's inventories, and not like our files."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_offline import EDGE, nodetune  # noqa: F401
+from tuning.cli.main import run
 from tuning.cli.output import Output
 from tuning.fleet.cluster.client import Client, KubeconfigError
 from tuning.fleet.rollout.runs import Run
@@ -117,9 +118,16 @@ def test_a_plan_shows_a_snapshots_texts_briefly_and_in_their_lines(nodetune, tex
     assert_is_tame(done.out)
 
 
-def test_a_files_name_stays_in_its_line(nodetune, capsys):  # noqa: F811
-    from tuning.cli.main import run
+def test_an_objects_name_stays_brief_and_in_its_line(nodetune):  # noqa: F811
+    spec, name = {"cpu": {"reserved": "0-1", "isolated": "2-7"}}, FORGED + "n" * 9000
+    profile = {"kind": "PerformanceProfile", "metadata": {"name": name}, "spec": spec}
+    write({"p.json": json.dumps(profile)})
+    done = nodetune("import p.json")
+    assert (done.code, done.err.count("\n"), len(done.err) < 1500) == (0, 1, True)
+    assert_is_tame(done.err)
 
+
+def test_a_files_name_stays_in_its_line(nodetune, capsys):  # noqa: F811
     shutil.copy("profiles/minimal.yaml", f"{FORGED}.yaml")
     assert run(["validate", f"{FORGED}.yaml", f"{FORGED}.gone"]) == 2
     assert run(["plan", "-p", f"{FORGED}.yaml", "--machine", EDGE, "--out", f"{FORGED}/p"]) == 2

@@ -80,6 +80,7 @@ def _report_lost_output(error: streams.OutputError, code: int) -> int:
 def _report(error: BaseException, arguments: Sequence[str]) -> int:
     from tuning.cli.documents import BAD_INPUT, FAILED, INTERRUPTED
     from tuning.cli.output import Output
+    from tuning.fleet.views.columns import styled
 
     about_nodes = bool(arguments) and arguments[0] in _ABOUT_NODES
     message, code = str(error), BAD_INPUT
@@ -98,7 +99,7 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
         message = str(Problem("", str(error.strerror or error), fix, str(where)))
     wants_json = "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
     output = Output("json" if wants_json else "text")
-    output.tell([message])
+    output.tell([styled(message)])
     output.document(error=message, **{"nodes" if about_nodes else "hosts": []})
     return code
 

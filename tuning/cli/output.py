@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tuning.fleet.views.columns import printable
-from tuning.model.errors import one_line
+from tuning.model.errors import LONGEST_MESSAGE, one_line
 from tuning.model.quantity import counted
 
 _LOCATED = re.compile(r"([^\n]+?)(?::([0-9]+))?: (.+)", re.DOTALL)
@@ -34,8 +34,11 @@ class Output:
             _print(self._out, lines, newline=" ")
 
     def tell(self, lines: Iterable[Text | str]) -> None:
-        """Under GitHub Actions, a problem in a file is also an annotation."""
-        told = list(lines)
+        """A `str` is one message: only its first line starts at the margin, and none is huge.
+
+        Under GitHub Actions, a problem in a file is also an annotation.
+        """
+        told = [_message(each) if isinstance(each, str) else each for each in lines]
         sys.stdout.flush()  # keeps the order, and nothing is told of results that were lost
         _print(self._err, told)
         if is_on_github():
@@ -80,6 +83,10 @@ class Output:
         with Progress(*columns, console=self._err, transient=True) as progress:
             task = progress.add_task(label, total=total)
             yield lambda: progress.advance(task)
+
+
+def _message(text: str) -> str:
+    return "\n".join(one_line(line, LONGEST_MESSAGE) for line in re.split(r"\n(?= )", text))
 
 
 def _print(console: Console, lines: Iterable[Text | str], newline: str = "\n") -> None:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-MAX_LINE, _MAX_LINES = 500, 40
+MAX_LINE, LONGEST_MESSAGE, _MAX_LINES = 500, 1500, 40
 # What a terminal acts on, or what reorders its line: all but the tab and the newline.
 CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 

@@ -9,10 +9,10 @@ from tuning.fleet.job import Job
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
 from tuning.fleet.views import alike, cpu_map
 from tuning.fleet.views.columns import printable
-from tuning.fleet.views.plan import LONGEST_WARNING, rules
+from tuning.fleet.views.plan import rules
 from tuning.fleet.views.wording import IMPACTS
 from tuning.model.allocation import Allocation
-from tuning.model.errors import one_line
+from tuning.model.errors import LONGEST_MESSAGE, one_line
 from tuning.model.quantity import counted
 from tuning.model.setting import Change, Impact, Kind
 from tuning.model.topology import Topology
@@ -125,7 +125,7 @@ def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
     overview = [f"{cpu_map.summary(topology)}.{edited}", maps, *_rules(job)]
     if job.found.warnings:
         overview.append(
-            _block(f"! {one_line(each, LONGEST_WARNING)}" for each in job.found.warnings)
+            _block(f"! {one_line(each, LONGEST_MESSAGE)}" for each in job.found.warnings)
         )
     values = [each for each in job.found.changes if each.target.kind not in _FILES]
     files = [each for each in job.found.changes if each.target.kind in _FILES]

@@ -13,7 +13,7 @@ from tuning.fleet.views import alike, cpu_map, wording
 from tuning.fleet.views.columns import printable as printable
 from tuning.fleet.views.columns import styled, table, wrapped
 from tuning.model.blkio import shown_limit
-from tuning.model.errors import one_line
+from tuning.model.errors import LONGEST_MESSAGE, one_line
 from tuning.model.intent import BATCH_NAMES, RECLAIMED, BlockIo, Colocation
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
@@ -24,7 +24,7 @@ from tuning.model.wire import Result
 _IMPACT_STYLES = {Impact.LIVE: "dim", Impact.KUBELET_RESTART: "yellow"}
 _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
 _GRAVE = "bold red"
-LONGEST_WARNING, _LONGEST_VALUE = 1500, 4000
+_LONGEST_VALUE = 4000
 _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PENDING: "yellow"}
 
 
@@ -67,7 +67,7 @@ def body_lines(
 
 def warning_lines(warnings: Sequence[str]) -> list[Text]:
     lead = Text("  ! ", "yellow")
-    texts = (styled(one_line(each, LONGEST_WARNING), "yellow") for each in warnings)
+    texts = (styled(one_line(each, LONGEST_MESSAGE), "yellow") for each in warnings)
     return [line for text in texts for line in wrapped(text, lead)]
 
 

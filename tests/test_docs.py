@@ -93,7 +93,7 @@ def test_offline_commands_print_what_the_page_shows(name, count, tmp_path, monke
 
 def test_the_table_of_input_limits_has_the_codes_figures():
     from tuning.fleet.fit.workloads import MAX_PODS
-    from tuning.fleet.inventory import hosts, node_groups
+    from tuning.fleet.inventory import hosts, node_groups, ranges
     from tuning.fleet.inventory.ansible import templates, yaml_files
     from tuning.fleet.offline import saved_plan
     from tuning.profile import documents, kube_files, loader, yaml_file
@@ -111,7 +111,7 @@ def test_the_table_of_input_limits_has_the_codes_figures():
         "A profile, or a nodetune inventory: Aliases": yaml_file.MAX_ALIASES,
         "A profile: Profiles": loader.MAX_EXTENDS,
         "Any inventory: Hosts": hosts.MAX_HOSTS,
-        "A host's name, or a `--limit` pattern: Characters": hosts.MAX_NAME,
+        "A host's name, or a `--limit` pattern: Characters": ranges.MAX_NAME,
         "An Ansible inventory: Size": yaml_files.MAX_BYTES,
         "An Ansible inventory: Characters": templates.MAX_LENGTH,
         "A snapshot: Size": documents.MAX_SNAPSHOT_BYTES,

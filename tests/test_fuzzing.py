@@ -11,7 +11,8 @@ import pytest
 from tests.fleet.test_ansible import INI, YAML
 from tests.support.machines import ROOT
 from tuning.fleet.inventory.formats import read_hosts
-from tuning.fleet.inventory.hosts import Host, count_of, expand, parse_host, select
+from tuning.fleet.inventory.hosts import Host, parse_host, select
+from tuning.fleet.inventory.ranges import count_of, expand
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.views.fleet_plan import fleet_lines
 from tuning.model.errors import InputError

@@ -82,6 +82,7 @@ fleet.evictions fleet.cluster.evictions: Tenant=NodePod tenant_from=pod_from
 fleet.fit_nodes fleet.cluster.client: PAGE_SIZE
 fleet.halt fleet.rollout.stop_signal: HaltedError=StoppedError Halt=StopSignal
 fleet.inventory fleet.inventory.node_groups: NodeQuery NodeFinder ask_cluster
+fleet.inventory fleet.inventory.ranges: MAX_NAME
 fleet.move fleet.job: Move=Transition
 fleet.node_listing fleet.inventory.node_groups: listed_nodes=ask_cluster
 fleet.rules fleet.cluster.evictions: UNMANAGED EMPTY_DIR

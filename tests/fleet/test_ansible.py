@@ -239,6 +239,7 @@ def test_bad_input_gets_file_line_cause_and_fix_and_no_secret(load, text, line, 
         ("\"{{ groups['s3cret'] }}\"", "cannot be filled in"),
         ("\"{{ locked | default('s3cret') }}\"", "in a vault"),
         ("\"{{ 'k' * 70000 }}\"", "limit of 65536 characters"),
+        ("'{{ 10 ** 5000 }}'", "its template"),
         (VAULT, "in a vault"),
     ],
 )

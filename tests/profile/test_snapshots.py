@@ -3,8 +3,12 @@ import json
 import pytest
 
 from tests.support.machines import ROOT
+from tuning.fleet.job import Goal, Job
+from tuning.fleet.offline.comparison import as_applied
+from tuning.model import codec
 from tuning.model.errors import InputError
 from tuning.profile.documents import load_snapshot
+from tuning.profile.loader import load_profile
 
 EXAMPLE = ROOT / "inventory/snapshots/edge-1.json"
 NODE = {"id": 0, "cpus": "0-11", "memory_bytes": 8}
@@ -63,3 +67,13 @@ def test_other_text_is_refused(tmp_path, text):
 def test_a_snapshot_that_windows_saved_reads_the_same(tmp_path):
     (tmp_path / "s.json").write_bytes(EXAMPLE.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert load_snapshot(tmp_path / "s.json") == load_snapshot(EXAMPLE)
+
+
+@pytest.mark.parametrize("name", ["everything", "kubelet-static", "low-latency", "static-bfq"])
+def test_the_snapshot_of_a_tuned_node_is_not_taken_for_damaged(tmp_path, name):
+    home = ROOT / "tests/release/a4f93bf"
+    job = Job("a", Goal.APPLY, load_profile(home / f"profiles/{name}.yaml"))
+    source = "tuned" if name == "everything" else "worker-01.example.com"
+    job.examine(load_snapshot(home / f"inventory/snapshots/{source}.json"), None)
+    (tmp_path / "s.json").write_text(codec.to_json(tuned := as_applied(job)))
+    assert load_snapshot(tmp_path / "s.json") == tuned

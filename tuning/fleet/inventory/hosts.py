@@ -1,11 +1,9 @@
 """Inventories: which hosts there are, how to reach each, and its profile."""
 
-import fnmatch
 import ipaddress
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Optional
@@ -15,6 +13,7 @@ from pydantic.alias_generators import to_camel
 
 from tuning.fleet.inventory.node_groups import NodeFinder, NodeQuery, ask_cluster
 from tuning.fleet.inventory.passwords import Password
+from tuning.fleet.inventory.ranges import RANGE, count_of, expand, matching_names
 from tuning.model.errors import InputError, Problem, refusal
 from tuning.profile.section import Section, validated
 from tuning.profile.values import (
@@ -29,12 +28,8 @@ from tuning.profile.values import (
 from tuning.profile.yaml_file import Document, load_yaml
 
 MAX_HOSTS = 100_000
-MAX_NAME = 240  # with its suffix, a snapshot's file name must fit in 255 bytes
 _NAME = r"[A-Za-z0-9_:][A-Za-z0-9_.:%-]*"
 _USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]*"
-_RANGE = re.compile(
-    r"\[(?:([0-9]{0,9}):([0-9]{1,9})|([a-z]):([a-z])|([A-Z]):([A-Z]))(?::([1-9][0-9]{0,8}))?\]"
-)
 _SPEC = re.compile(
     rf"(?:({_USER})@)?(?:\[({_NAME})\](?::([0-9]{{1,5}}))?|([A-Za-z0-9_][A-Za-z0-9_.-]*):([0-9]{{1,5}})|({_NAME}))"
 )
@@ -194,53 +189,6 @@ def parse_host(spec: str) -> Host:
     return Host(address, address, user=match[1], port=int(port) if port else None)
 
 
-@dataclass(frozen=True)
-class _Range:
-    """[01:40], [:9] or [a:f], with any step."""
-
-    numbers: range
-    width: int | None  # None for letters
-
-    def spelled(self, number: int) -> str:
-        return chr(number) if self.width is None else str(number).zfill(self.width)
-
-    def holds(self, text: str) -> bool:
-        is_number = self.width is not None and text.isascii() and text.isdigit()
-        number = int(text) if is_number else ord(text[:1] or "\0")
-        return number in self.numbers and self.spelled(number) == text
-
-
-def _pieces(pattern: str) -> list[str | _Range]:
-    """Raises ValueError."""
-    if len(pattern) > MAX_NAME:
-        raise ValueError(f"the name is longer than the limit of {MAX_NAME} characters")
-    pieces: list[str | _Range] = []
-    while match := _RANGE.search(pattern):
-        if match[2]:
-            first, last, width = int(match[1] or 0), int(match[2]), len(match[1])
-        else:
-            first, last, width = ord(match[3] or match[5]), ord(match[4] or match[6]), None
-        if first > last:
-            raise ValueError(f"the range {match[0]} runs backwards")
-        numbers = range(first, last + 1, int(match[7] or 1))
-        pieces += [pattern[: match.start()], _Range(numbers, width)]
-        pattern = pattern[match.end() :]
-    return [*pieces, pattern]
-
-
-def count_of(pattern: str) -> int:
-    """Of the names that it expands to. Raises ValueError."""
-    return math.prod(len(each.numbers) for each in _pieces(pattern) if isinstance(each, _Range))
-
-
-def expand(pattern: str) -> Iterator[str]:
-    def names(start: str, piece: str | _Range, *rest: str | _Range) -> Iterator[str]:
-        for text in [piece] if isinstance(piece, str) else map(piece.spelled, piece.numbers):
-            yield from names(start + text, *rest) if rest else [start + text]
-
-    yield from names("", *_pieces(pattern))
-
-
 def is_inventory(document: Document) -> bool:
     return bool({"groups", "defaults", "hosts"} & set(document.data))
 
@@ -313,7 +261,7 @@ def _access(layers: Sequence[Access], home: Path) -> dict[str, Any]:
 def members(entry: HostEntry, home: Path, *outer: Access) -> Iterator[Host]:
     """Raises ValueError."""
     access = _access([*outer, entry], home)
-    if entry.address and _RANGE.search(entry.name):
+    if entry.address and RANGE.search(entry.name):
         raise ValueError("a range of hosts cannot share one address\nList them one by one.")
     if entry.address and not _is_address(entry.address):
         raise ValueError(f"{entry.address} is not an address\nGive a port with `port`.")
@@ -369,7 +317,7 @@ def select(hosts: Sequence[Host], limits: Sequence[str]) -> list[Host]:
     chosen: set[str] = set()
     for pattern in dict.fromkeys(each.strip() for limit in limits for each in limit.split(",")):
         try:
-            names = [pattern] if pattern in known else _matching(_pieces(pattern), known)
+            names = [pattern] if pattern in known else matching_names(pattern, known)
         except ValueError as error:
             fix = "Write a pattern such as worker-[01:40]*."
             raise refusal("--limit", str(error), fix) from None
@@ -379,21 +327,3 @@ def select(hosts: Sequence[Host], limits: Sequence[str]) -> list[Host]:
             raise refusal("--limit", cause, f"The groups are: {groups}.")
         chosen.update(names)
     return [host for host in hosts if not chosen.isdisjoint((host.name, *host.groups))]
-
-
-def _matching(pieces: list[str | _Range], names: Iterable[str]) -> list[str]:
-    """Ranges are never expanded, so their size costs nothing."""
-    tests: list[Callable[[str], object]] = [
-        re.compile(fnmatch.translate(each)).match if isinstance(each, str) else each.holds
-        for each in pieces
-    ]
-
-    def matches(name: str) -> bool:
-        ends = {0}
-        for test in tests[:-1]:
-            spans = ((start, end) for start in ends for end in range(start, len(name) + 1))
-            ends = {end for start, end in spans if test(name[start:end])}
-        return any(tests[-1](name[start:]) for start in ends)
-
-    roughly = "".join(each if isinstance(each, str) else "?*" for each in pieces)
-    return list(filter(matches, fnmatch.filter(names, roughly)))

@@ -124,7 +124,7 @@ class HostVariables(Mapping[str, Any]):
         try:
             value = self.get(name)
             return None if str(value) == _OMIT else value
-        except UndefinedError as error:
+        except (UndefinedError, ValueError) as error:  # the latter for a number too long to write
             raise UnknownValueError(_why(error)) from None
 
     def _lookup(self, plugin: str, name: str, default: Any = None) -> Any:

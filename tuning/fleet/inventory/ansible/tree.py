@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuning.fleet.inventory.hosts import MAX_HOSTS, count_of, expand, parse_host
+from tuning.fleet.inventory.hosts import MAX_HOSTS, parse_host
+from tuning.fleet.inventory.ranges import count_of, expand
 from tuning.profile.yaml_reader import error_at
 
 ALL, UNGROUPED = "all", "ungrouped"

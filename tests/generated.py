@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tests.support.machines import ROOT, hybrid, regular
+from tests.support.machines import ROOT, hybrid, regular, with_devices
 from tests.support.picture import picture
 from tuning.features.kernel import knobs
 from tuning.fleet.inventory.hosts import InventoryFile
@@ -25,11 +25,15 @@ from tuning.model.snapshot import (
     Storage,
     System,
 )
-from tuning.model.topology import Topology
+from tuning.model.topology import DISK, GPU, NIC, Device, Topology
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema, reference_table
 
 _CONTROLS = ("bfq", "iocost")
+_ONBOARD = (
+    Device("0000:01:00.0", NIC, 0, ("eno1",), "igb"),
+    Device("0000:18:00.0", DISK, 0, ("nvme0n1",), "nvme"),
+)
 
 
 def _one_disk(name: str) -> Storage:
@@ -93,7 +97,12 @@ def example_snapshots() -> dict[str, Snapshot]:
     return {
         "worker-01.example.com": _snapshot(
             "two sockets with SMT, and one NVMe disk",
-            regular(2, 2, 16, 2, devices={"eno1": 0, "nvme0n1": 0}),
+            with_devices(
+                regular(2, 2, 16, 2),
+                *_ONBOARD,
+                Device("0000:3b:00.0", GPU, 0, driver="nvidia"),
+                Device("0000:af:00.0", GPU, 1, driver="nvidia"),
+            ),
             _one_disk("nvme0n1"),
             "1.33.4",
         ),
@@ -105,7 +114,12 @@ def example_snapshots() -> dict[str, Snapshot]:
         ),
         "trading-1.example.com": _snapshot(
             "two sockets with SMT off, and a NIC on each",
-            regular(2, 2, 24, 1, node_gib=96, devices={"eth0": 1, "eno1": 0, "nvme0n1": 0}),
+            with_devices(
+                regular(2, 2, 24, 1, node_gib=96),
+                *_ONBOARD,
+                Device("0000:3b:00.0", NIC, 0, driver="vfio-pci"),
+                Device("0000:af:00.0", NIC, 1, ("eth0",), "ice"),
+            ),
             _one_disk("nvme0n1"),
             "1.34.1",
         ),

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tuning.model.idset import IdSet, union
-from tuning.model.topology import NumaNode, Topology
+from tuning.model.topology import Device, NumaNode, Topology
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
@@ -67,6 +67,11 @@ def regular(
         memory_bytes=nodes * node_gib * GIB,
         device_nodes=devices or {},
     )
+
+
+def with_devices(topology: Topology, *devices: Device) -> Topology:
+    names = {name: device.node for device in devices for name in device.names}
+    return replace(topology, devices=devices, device_nodes=names)
 
 
 def hybrid(widths: Sequence[int], gib: int = 16) -> Topology:

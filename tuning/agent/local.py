@@ -49,7 +49,7 @@ def _lacks_a_device(intent: Intent, snapshot: Snapshot) -> bool:
     try:
         allocate(intent, snapshot.topology)
     except InputError as error:
-        return error.problems[0].field.startswith("isolated.near")
+        return error.problems[0].field.endswith(".near")
     return False
 
 

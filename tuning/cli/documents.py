@@ -46,6 +46,17 @@ def topology_entry(job: Job) -> dict[str, Any]:
         "sockets": [format_list(cpus) for cpus in topology.sockets],
         "nodes": {str(node.id): format_list(node.cpus) for node in topology.reported_nodes},
         "memory_bytes": {str(node.id): node.memory_bytes for node in topology.reported_nodes},
+        "devices": [
+            {
+                "kind": each.kind or None,
+                "address": each.address or None,
+                "node": None if each.node < 0 else each.node,
+                "names": list(each.names),
+                "driver": each.driver or None,
+                "parent": each.parent or None,
+            }
+            for each in topology.all_devices
+        ],
     }
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tuning.host.devices import read_devices
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
 from tuning.model.idset import EMPTY, IdSet, parse_list, parse_mask, union
@@ -35,6 +35,7 @@ def _read_topology(machine: Machine) -> Topology:
         raise HostError(f"there are no CPUs in {_CPU[1:]}")
     cpus = sorted(online)
     cores = (_group(machine, cpu, "thread_siblings", "core_cpus") | {cpu} for cpu in cpus)
+    device_nodes, devices = read_devices(machine)
     return Topology(
         online=online,
         cores=_partition(cores, online),
@@ -42,8 +43,9 @@ def _read_topology(machine: Machine) -> Topology:
         sockets=_partition(_sockets(machine, cpus), online),
         reported_nodes=_nodes(machine, online),
         memory_bytes=_mem_total(machine.value("/proc/meminfo")),
-        device_nodes=_device_nodes(machine),
+        device_nodes=device_nodes,
         slow_cpus=_slow_cpus(machine, online),
+        devices=devices,
     )
 
 
@@ -129,22 +131,3 @@ def _huge_pages(machine: Machine, home: str) -> dict[str, int]:
         if count:
             pools[page_resource(size)] = size * count
     return pools
-
-
-def _device_nodes(machine: Machine) -> dict[str, int]:
-    nodes = {}
-    for directory in ("/sys/class/net", "/sys/block"):
-        for name in machine.names(directory):
-            path = machine.resolve(f"{directory}/{name}")
-            is_plain = "/virtual/" not in path or "nvme" in path  # pods' interfaces come and go
-            if is_plain and machine.path(path).is_dir():
-                nodes[name] = _node_of(machine, path)
-    return nodes
-
-
-def _node_of(machine: Machine, path: str) -> int:
-    """A SCSI disk has no node of its own: it is on a PCI ancestor."""
-    found = machine.value(f"{path}/device/numa_node")
-    while not found and path != "/":
-        found, path = machine.value(f"{path}/numa_node"), posixpath.dirname(path)
-    return int(found or -1)

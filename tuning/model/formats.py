@@ -19,6 +19,7 @@ Reserved: cpus cpuset memory_bytes spread confine
 Amount: text
 Isolated: cpus cpuset numa_nodes numa_node_count sockets near exclusive_memory
 Size: cpus cpuset
+Anchor: near numa_nodes
 BlockIo: selector name weights control limits latency model
 Latency: read_micros write_micros read_percentile write_percentile
 KubeletIntent: cpu_policy cpu_options memory_policy topology_policy topology_scope topology_options
@@ -40,6 +41,7 @@ BootIntent: nohz_full rcu_nocbs irq_affinity isolcpus default_huge_page_bytes ar
 Snapshot: version note topology system kubelet storage values ledger paused reservation
     unfit_reservation kernel
 Topology: online cores l3 sockets reported_nodes memory_bytes device_nodes
+Device: address kind node
 NumaNode: id cpus has_memory memory_bytes hugepages distances
 System: cgroup_version controllers python slices isolcpus writers overrides
 Override: unit attribute file
@@ -84,7 +86,12 @@ _RULES: dict[str, Union[str, tuple[float, float]]] = {
     "Intent.metrics_folder": r"(/[\w.:@+-]+)+",
     "Intent.options": r"[ -~]+",
     "Amount.text": r"rest|[1-9]\d*|(100|\d?\d(\.\d+)?)%",
+    "Amount.least": (1, math.inf),
+    "Amount.most": (1, math.inf),
     "Reserved.memory_bytes": _COUNT,
+    "Reserved.memory_percent": _PERCENT,
+    "Isolated.near": r"[!-~]+",
+    "Anchor.near": r"[!-~]+",
     "Isolated.numa_node_count": (1, 1024),
     "BlockIo.selector": "path|device|volumeGroup",
     "BlockIo.control": "auto|iocost|bfq",

@@ -8,6 +8,7 @@ from typing import Optional
 from tuning.model.blkio import Latency, PodIoRules
 from tuning.model.idset import IdSet
 from tuning.model.kernel import KernelIntent
+from tuning.model.quantity import MIB
 
 USAGE, REQUEST, MAX_USAGE_REQUEST = "usage", "request", "maxUsageRequest"
 BY_CPUSET, BY_QUOTA = "cpuset", "quota"
@@ -116,6 +117,8 @@ class Amount:
     """A count ("4"), a percentage ("25%") or "rest"."""
 
     text: str
+    least: Optional[int] = None
+    most: Optional[int] = None
 
     @property
     def is_rest(self) -> bool:
@@ -128,6 +131,9 @@ class Amount:
     def of(self, total: int) -> int:
         percent = self.percent
         return int(self.text) if percent is None else math.ceil(percent * total / 100)
+
+    def bounded(self, count: int) -> int:
+        return max(self.least or 0, min(count, self.most or count))
 
 
 REST = Amount("rest")
@@ -144,6 +150,13 @@ class Reserved(Size):
     memory_bytes: Optional[int] = None
     spread: bool = False
     confine: bool = False
+    memory_percent: Optional[float] = None  # of the machine's, in place of `memory_bytes`
+
+    def memory_of(self, total: Optional[int]) -> Optional[int]:
+        """A percentage rounds up to a whole Mi, and is None of an unknown total."""
+        if self.memory_percent is None or total is None:
+            return self.memory_bytes
+        return math.ceil(Fraction(str(self.memory_percent)) * total / 100 / MIB) * MIB
 
 
 @dataclass(frozen=True)
@@ -151,8 +164,16 @@ class Isolated(Size):
     numa_nodes: Optional[IdSet] = None
     numa_node_count: Optional[int] = None
     sockets: Optional[IdSet] = None
-    near: Optional[str] = None
+    near: Optional[str] = None  # as in `Anchor`
     exclusive_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Where a pool must lie."""
+
+    near: Optional[str] = None  # names, PCI addresses, globs and kinds, with commas between
+    numa_nodes: Optional[IdSet] = None
 
 
 @dataclass(frozen=True)
@@ -207,6 +228,7 @@ class Intent:
     # Keys that reach a feature's table as they are, by their dotted names.
     options: dict[str, str] = field(default_factory=dict)
     version: int = 1
+    anchors: dict[str, Anchor] = field(default_factory=dict)  # by pool
 
     @property
     def sized_pools(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""A machine's CPUs and memory. Every set holds online CPUs only."""
+"""A machine's CPUs, memory and devices. Every set holds online CPUs only."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,8 @@ from tuning.model.idset import EMPTY, IdSet
 from tuning.model.quantity import exact_bytes
 
 HUGE_PAGES = "hugepages-"
+GPU, NIC, DISK, ACCELERATOR = DEVICE_KINDS = "gpu", "nic", "disk", "accelerator"
+PCI_ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 Counts = Mapping[tuple[int, int], int]  # of huge pages, by NUMA node and page size
 
 
@@ -30,6 +32,22 @@ class NumaNode:
 
 
 @dataclass(frozen=True)
+class Device:
+    """A PCI function."""
+
+    address: str
+    kind: str
+    node: int = -1  # unknown
+    names: tuple[str, ...] = ()  # its interfaces or disks, and the bonds and VLANs on top
+    driver: str = ""
+    parent: str = ""  # of an SR-IOV virtual function: the physical function's address
+
+    @property
+    def label(self) -> str:
+        return self.names[0] if self.names else self.address
+
+
+@dataclass(frozen=True)
 class Topology:
     """`cores`, `l3` and `sockets` partition `online`, ordered by lowest CPU."""
 
@@ -41,6 +59,7 @@ class Topology:
     memory_bytes: Optional[int] = None
     device_nodes: dict[str, int] = field(default_factory=dict)  # NICs and disks; -1 is unknown
     slow_cpus: IdSet = EMPTY  # efficiency cores, on a machine that has faster ones too
+    devices: tuple[Device, ...] = ()
 
     @property
     def nodes(self) -> tuple[NumaNode, ...]:
@@ -55,6 +74,19 @@ class Topology:
     def memory_nodes(self) -> IdSet:
         ordinary = frozenset(node.id for node in self.nodes if node.has_memory)
         return ordinary or frozenset(node.id for node in self.nodes)
+
+    @property
+    def all_devices(self) -> tuple[Device, ...]:
+        """With those known by name alone: off the PCI bus, or in a snapshot that has no others."""
+        covered = {name for device in self.devices for name in device.names}
+        others = sorted(self.device_nodes.keys() - covered)
+        return (*self.devices, *(Device("", "", self.device_nodes[e], (e,)) for e in others))
+
+    def nodes_of(self, cpus: IdSet) -> IdSet:
+        return frozenset(node.id for node in self.nodes if node.cpus & cpus)
+
+    def memory_beside(self, cpus: IdSet) -> IdSet:
+        return frozenset(self.nearest_memory(node) for node in self.nodes if node.cpus & cpus)
 
     def nearest_memory(self, node: NumaNode) -> int:
         if node.id in self.memory_nodes:

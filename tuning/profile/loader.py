@@ -77,7 +77,8 @@ def _intent(file: ProfileFile, name: str) -> Intent:
     return Intent(
         reserved=file.reserved.to_intent(),
         isolated=file.isolated.to_intent() if file.isolated else None,
-        pools={name: Size(pool.cpus, pool.cpuset) for name, pool in file.pools.items()},
+        pools={name: Size(pool.amount, pool.cpuset) for name, pool in file.pools.items()},
+        anchors={name: pool.anchor for name, pool in file.pools.items() if pool.anchor},
         whole_cores=file.whole_cores,
         blkio=tuple(each.to_intent() for each in file.blkio),
         pod_io=file.pod_io.to_intent(),

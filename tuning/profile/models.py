@@ -1,10 +1,11 @@
 """The profile's keys. The docstrings become the JSON Schema and the reference."""
 
+from fractions import Fraction
 from typing import Annotated, Literal, Optional
 
 from pydantic import Field, field_validator, model_validator
 
-from tuning.model.intent import REST, Amount, Isolated, KubeletIntent, Reserved
+from tuning.model.intent import REST, Amount, Anchor, Isolated, KubeletIntent, Reserved
 from tuning.profile import values
 from tuning.profile.blkio_models import BlkioSection, PodIoSection
 from tuning.profile.colocation_models import ColocationSection
@@ -13,19 +14,54 @@ from tuning.profile.qos_models import PoolName, QosSection, TopologyPolicy
 from tuning.profile.section import Section
 from tuning.profile.values import AnyCase, CpuAmount, IdList, Memory, Switch
 
-DeviceName = Annotated[str, values.matching(r"(/dev/)?\w[\w.:@-]*", "the name of a NIC or disk")]
+CpuCount = Annotated[int, values.whole_number(1, 65536)]
 NumaNodeLimit = Annotated[int, values.whole_number(8, 1024)]
 
 
-class ReservedSection(Section):
+class _Sized(Section):
+    """A set whose amount takes bounds."""
+
+    cpus: Optional[CpuAmount] = None
+    min_cpus: Optional[CpuCount] = None
+    """With a percentage in `cpus`: at least this many. `isolated` and pools take it too."""
+    max_cpus: Optional[CpuCount] = None
+    """With a percentage in `cpus`: at most this many, before it rounds up to whole cores.
+    `isolated` and pools take it too."""
+
+    @model_validator(mode="after")
+    def _bounds_hold(self) -> "_Sized":
+        given, amount = " and ".join(self.given("min_cpus", "max_cpus")), self.amount
+        remove = f"remove {given}; null drops a key that comes through `extends`"
+        if given and (amount is None or amount.is_rest):
+            raise ValueError(
+                f"{given} can bound only an amount\nGive `cpus` a percentage, or {remove}."
+            )
+        if self.min_cpus and self.max_cpus and self.min_cpus > self.max_cpus:
+            cause = f"minCpus, {self.min_cpus}, is more than maxCpus, {self.max_cpus}"
+            raise ValueError(f"{cause}\nLower the one, or raise the other.")
+        if (
+            amount
+            and amount.text.isdigit()
+            and amount.bounded(int(amount.text)) != int(amount.text)
+        ):
+            raise ValueError(f"cpus: {amount.text} is outside its bounds\nChange it, or {remove}.")
+        return self
+
+    @property
+    def amount(self) -> Optional[Amount]:
+        return self.cpus and Amount(self.cpus.text, self.min_cpus, self.max_cpus)
+
+
+class ReservedSection(_Sized):
     """CPUs and memory for the operating system, kubelet and the container runtime."""
 
     cpus: Optional[CpuAmount] = None
     """How many CPUs: a count, or a percentage of the online CPUs."""
     cpuset: Optional[IdList] = None
     """Exactly which CPUs, in place of `cpus`."""
-    memory: Optional[Memory] = None
-    """The whole memory reservation. It replaces kubelet's own two figures."""
+    memory: Optional[values.MemoryOrShare] = None
+    """The whole memory reservation: a size, or a percentage of the machine's memory. It replaces
+    kubelet's own two figures."""
     placement: Annotated[Literal["pack", "spread"], AnyCase()] = "pack"
     """`pack` takes the lowest cores. `spread` takes them evenly from the NUMA nodes that are not
     isolated."""
@@ -48,10 +84,14 @@ class ReservedSection(Section):
 
     def to_intent(self) -> Reserved:
         is_spread = self.placement == "spread"
-        return Reserved(self.cpus, self.cpuset, self.memory, is_spread, self.confine)
+        if isinstance(self.memory, Fraction):
+            return Reserved(
+                self.amount, self.cpuset, None, is_spread, self.confine, float(self.memory)
+            )
+        return Reserved(self.amount, self.cpuset, self.memory, is_spread, self.confine)
 
 
-class IsolatedSection(Section):
+class IsolatedSection(_Sized):
     """CPUs that are kept empty. Give one of `numaNodes`, `numaNodeCount`, `sockets`, `cpus` and
     `cpuset`."""
 
@@ -65,8 +105,9 @@ class IsolatedSection(Section):
     """A count, a percentage of the online CPUs, or `rest`; from the far end."""
     cpuset: Optional[IdList] = None
     """Exactly these CPUs."""
-    near: Optional[DeviceName] = None
-    """With `numaNodeCount` or `cpus`: start at the NUMA node of this NIC or disk."""
+    near: Optional[values.Devices] = None
+    """With `numaNodeCount` or `cpus`: lie on the NUMA nodes of these devices. A name, a PCI
+    address, a glob, a kind such as `gpu`, or a list."""
     memory: Annotated[Literal["shared", "exclusive"], AnyCase()] = "shared"
     """`exclusive` keeps everything else off the isolated NUMA nodes' memory too."""
 
@@ -79,7 +120,7 @@ class IsolatedSection(Section):
 
     def to_intent(self) -> Isolated:
         return Isolated(
-            cpus=self.cpus,
+            cpus=self.amount,
             cpuset=self.cpuset,
             numa_nodes=self.numa_nodes,
             numa_node_count=self.numa_node_count,
@@ -89,18 +130,30 @@ class IsolatedSection(Section):
         )
 
 
-class PoolSection(Section):
+class PoolSection(_Sized):
     """A pool of CPUs for pods."""
 
     cpus: Optional[CpuAmount] = None
     """A count, a percentage of what reserved and isolated leave, or `rest`."""
     cpuset: Optional[IdList] = None
     """Exactly these CPUs, in place of `cpus`."""
+    near: Optional[values.Devices] = None
+    """With an amount: lie on the NUMA nodes of these devices, as far as there is room."""
+    numa_nodes: Optional[IdList] = None
+    """With an amount, in place of `near`: stay within these NUMA nodes, or be refused."""
 
     @model_validator(mode="after")
     def _consistent(self) -> "PoolSection":
         self.require_one_of("cpus", "cpuset")
+        self.require_one_of("near", "numa_nodes", optional=True)
+        if (given := self.given("near", "numa_nodes")) and self.cpus in (None, REST):
+            fix = "Give `cpus` a count or a percentage, or remove it."
+            raise ValueError(f"`{given[0]}` needs an amount\n{fix}")
         return self
+
+    @property
+    def anchor(self) -> Optional[Anchor]:
+        return Anchor(self.near, self.numa_nodes) if self.near or self.numa_nodes else None
 
 
 class CpuOptionsSection(Section):

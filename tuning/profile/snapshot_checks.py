@@ -16,7 +16,7 @@ from tuning.model.kube.kubelet_config import FIELDS
 from tuning.model.ledger import Desired
 from tuning.model.setting import Kind
 from tuning.model.snapshot import Snapshot, Storage
-from tuning.model.topology import Topology
+from tuning.model.topology import DEVICE_KINDS, PCI_ADDRESS, Topology
 
 _MOST_BYTES = 1 << 60
 _NAME, _PATH, _LINE = r"[\w.:@+\\-]{1,255}", r"/[^\0]{0,4095}", r"[^\0-\x1f\x7f]{1,4096}"
@@ -30,6 +30,12 @@ _RULES: dict[str, str | range] = {
     "topology.reported_nodes.*.distances.*": range(HIGHEST_ID + 1),
     "topology.device_nodes.keys": r"[^\s/]{1,255}",
     "topology.device_nodes.*": range(-1, HIGHEST_ID + 1),
+    "topology.devices.*.address": PCI_ADDRESS,
+    "topology.devices.*.kind": "|".join(DEVICE_KINDS),
+    "topology.devices.*.node": range(-1, HIGHEST_ID + 1),
+    "topology.devices.*.names.*": r"[^\s/]{1,255}",
+    "topology.devices.*.driver": f"({_LINE})?",
+    "topology.devices.*.parent": f"({PCI_ADDRESS})?",
     "system.cgroup_version": range(1, 3),
     "system.controllers.*": "[a-z0-9_]{1,63}",
     "system.python": _PATH,

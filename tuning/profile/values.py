@@ -21,6 +21,7 @@ from tuning.model.quantity import MIB, parse_bytes
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _DURATION_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
 _SCALAR = ["integer", "string"]
+_MOST_DEVICES = 256
 
 
 class Reader:
@@ -132,6 +133,35 @@ def _memory(value: Any) -> int:
         fix = f"Did you mean {number}Mi or {number}Gi?" if size else "For none, leave the key out."
         raise ValueError(f"{text} is less than 1Mi\n{fix}")
     return size
+
+
+def _memory_or_share(value: Any) -> int | Fraction:
+    """Bytes, or a percentage."""
+    text = scalar_text(value, "a size such as 4Gi, or a percentage")
+    if not text.endswith("%"):
+        return _memory(value)
+    match = re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]{1,4})?|\.[0-9]{1,4})\s*%", text)
+    if not (match and Fraction(match[1])):
+        raise ValueError(
+            f"{text} is not a percentage above 0% and below 100%\nWrite one such as 3%."
+        )
+    return Fraction(match[1])
+
+
+def _devices(value: Any) -> str:
+    what = "a device's name, a PCI address, a glob, or a kind such as gpu"
+    items = value if isinstance(value, list) else [value]
+    words = [word.strip() for item in items for word in scalar_text(item, what).split(",")]
+    if not 0 < len(words) <= _MOST_DEVICES:
+        fix = "Name fewer, with a glob or a kind." if words else "Fill it, or leave the key out."
+        raise ValueError(
+            f"the list has {len(words)} devices, and takes 1 to {_MOST_DEVICES}\n{fix}"
+        )
+    for word in words:
+        if not re.fullmatch(r"(/dev/)?[\w*?\[][\w.:@*?\[\]!-]{0,254}", word, re.ASCII):
+            fix = "Write one such as eth0, 0000:3b:00.0, ens* or gpu."
+            raise ValueError(f"{word[:63]!r} is not {what}\n{fix}")
+    return ",".join(dict.fromkeys(words))
 
 
 def io_limit(name: str, least: int = 0) -> Reader:
@@ -262,6 +292,14 @@ IdList = Annotated[
     IdSet, Reader(id_list, "list", type=[*_SCALAR, "array"], items={"type": _SCALAR})
 ]
 Memory = Annotated[int, Reader(_memory, "size", type=_SCALAR)]
+MemoryOrShare = Annotated[
+    int | Fraction, Reader(_memory_or_share, "size or percentage", type=_SCALAR)
+]
+# An editor that reads YAML 1.1 takes the address 00:02.0 for a number.
+_DEVICE = ["string", "number"]
+Devices = Annotated[
+    str, Reader(_devices, "devices", type=[*_DEVICE, "array"], items={"type": _DEVICE})
+]
 Micros = Annotated[int, micros(50, "50us")]
 AbsolutePath = Annotated[str, Reader(_absolute_path, "path", type="string", pattern="^/")]
 LocalPath = Annotated[str, Reader(_local_path, "path", type="string")]

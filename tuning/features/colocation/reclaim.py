@@ -69,7 +69,7 @@ def reach(
     hugepages = sum(node.hugepage_bytes for node in beyond)
     # Kubelet's figure holds the annotation's too once it is applied, so the two are never added.
     millis = max(kubelet_reserved.cpu_millis, len(sets[RESERVED] | reservation.cpus) * 1000)
-    asked = (intent.reserved.memory_bytes or 0) + reservation.memory_bytes
+    asked = (intent.reserved.memory_of(topology.memory_bytes) or 0) + reservation.memory_bytes
     reserved = Amounts(millis, max(kubelet_reserved.memory_bytes - hugepages, asked))
     usable = sets[RECLAIMED] or sets[SHARED]
     if intent.colocation.suppression:

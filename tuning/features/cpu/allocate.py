@@ -1,9 +1,11 @@
 """The allocator: an intent and a machine in, exact CPU sets out."""
 
 import contextlib
+import functools
 from typing import Callable
 
 from tuning.features.cpu import isolation, picking
+from tuning.features.cpu.nearness import Nearness, far_end_first, named, nearness
 from tuning.model.allocation import Allocation
 from tuning.model.errors import InputError, refusal
 from tuning.model.idset import EMPTY, IdSet, format_list, union
@@ -28,15 +30,29 @@ class _Allocator:
     def __init__(self, intent: Intent, topology: Topology, avoided: IdSet = EMPTY) -> None:
         self.intent, self.topology = intent, topology
         self.avoided = avoided  # by an isolated set that is given as an amount
-        named = sorted(set(intent.pools) - {RECLAIMED, SHARED})
-        listed = [name for name in [*named, RECLAIMED] if name in intent.pools]
+        further = sorted(set(intent.pools) - {RECLAIMED, SHARED})
+        listed = [name for name in [*further, RECLAIMED] if name in intent.pools]
         self.pools = {name: intent.pools[name] for name in listed}
         self.pools[SHARED] = intent.pools.get(SHARED, Size(REST))
         self.sizes = {RESERVED: intent.reserved, ISOLATED: intent.isolated or Size(), **self.pools}
-        self.order = [RESERVED, ISOLATED, SHARED, RECLAIMED, *named]
+        self.order = [RESERVED, ISOLATED, SHARED, RECLAIMED, *further]
         self.cpus: dict[str, IdSet] = {}
         self.reasons: dict[str, str] = {}
         self.warnings: list[str] = []
+        anchors = {name: each for name, each in intent.anchors.items() if name in self.pools}
+        words = {name: each.near for name, each in anchors.items()}
+        words[ISOLATED] = intent.isolated.near if intent.isolated else None
+        self.near = {
+            name: nearness(topology, near, _field(name, "near"))
+            for name, near in words.items()
+            if near
+        }
+        nodes = {node.id: node.cpus for node in topology.cpu_nodes}
+        self.within = {
+            name: isolation.cpus_in(_field(name, "numaNodes"), "NUMA node", nodes, each.numa_nodes)
+            for name, each in anchors.items()
+            if each.numa_nodes
+        }
 
     @property
     def free(self) -> IdSet:
@@ -46,8 +62,13 @@ class _Allocator:
         self._claim_lists()
         self._take_reserved()
         self._take_isolated()
+        if self._is_reserved_in_the_way():
+            del self.cpus[RESERVED], self.cpus[ISOLATED]
+            self._take_isolated()
+            self._take_reserved()
         self._take_pools()
         self._give_rest()
+        self._explain_anchors()
         cpus = {name: self.cpus.get(name, EMPTY) for name in self.order}
         mems = dict.fromkeys(self.order, self.topology.memory_nodes)
         if self.intent.isolated and self.intent.isolated.exclusive_memory:
@@ -102,13 +123,16 @@ class _Allocator:
             )
 
     def _take(self, name: str, amount: Amount, base: int, pick: Callable[[int], IdSet]) -> None:
-        count = amount.of(base)
+        asked = amount.of(base)
+        count = amount.bounded(asked)
         try:
             cpus = pick(count)
         except picking.NotEnoughCpusError:
             raise self._too_big(name, "cpus", count) from None
         reason = f"cpus: {count}" if amount.percent is None else f"{amount.text} of {base}"
-        is_fraction = amount.percent is not None and amount.percent * base % 100
+        if count != asked:
+            reason += f", {'raised to minCpus' if count > asked else 'cut to maxCpus'}: {count}"
+        is_fraction = count == asked and amount.percent and amount.percent * base % 100
         if len(cpus) > count or (is_fraction and self.intent.whole_cores):
             cores = sum(1 for core in self.topology.cores if core & cpus)
             reason += f", rounded up to {counted(cores, 'core')}"
@@ -137,43 +161,92 @@ class _Allocator:
         isolated = self.intent.isolated
         if not isolated or isolated.cpus is None or isolated.cpus.is_rest:
             return
-        nodes = isolation.node_order(self.topology, isolated)
-        units = [unit for node in nodes for unit in reversed(self._units(node.cpus))]
-        base = len(self.topology.online)
+        near = self.near.get(ISOLATED)
+
+        def pick_among(among: IdSet, count: int) -> IdSet:
+            nodes = far_end_first(self.topology)
+            units = (u for node in nodes for u in reversed(self._units(node.cpus & among)))
+            return picking.take_in_order((u for u in units if not u & self.avoided), count)
 
         def pick(count: int) -> IdSet:
-            reach = self.topology.online
-            if isolated.near:  # nearness comes before speed
-                nearest = picking.take_in_order(units, count)
-                reach = union(node.cpus for node in nodes if node.cpus & nearest)
-            among = reach - self.avoided
-            return picking.take_in_order((unit for unit in units if unit <= among), count)
+            if near:  # nearness comes before speed
+                return self._pick_near(near, count, pick_among)
+            return pick_among(self.free, count)
 
-        self._take(ISOLATED, isolated.cpus, base, pick)
+        self._take(ISOLATED, isolated.cpus, len(self.topology.online), pick)
         if self.avoided:
             self.reasons[ISOLATED] += ", on fast cores"
-        if isolated.near:
-            self.reasons[ISOLATED] += f", near {isolated.near}"
+
+    def _is_reserved_in_the_way(self) -> bool:
+        """Reserved may lie anywhere, so it gives way to an isolated set that must be near."""
+        near = self.near.get(ISOLATED)
+        if not (near and self.intent.reserved.cpus and self.sizes[ISOLATED].cpus):
+            return False
+        isolated, reserved = self.cpus.get(ISOLATED, EMPTY), self.cpus[RESERVED]
+        falls_short = isolated - near.cpus or near.missed(isolated)
+        return bool(isolated and falls_short and reserved & near.cpus)
+
+    def _pick_near(self, near: Nearness, count: int, pick: Callable[[IdSet, int], IdSet]) -> IdSet:
+        """Evenly from the devices' nodes. What those lack comes from the nearest others."""
+        room = {node.id: union(self._units(node.cpus)) for node in self.topology.cpu_nodes}
+        at_home = min(count, sum(len(room[node.id]) for node in near.homes))
+        whole = self.intent.whole_cores
+        shares = picking.take_spread(self.topology, near.homes, self.free, at_home, whole)
+        taken = EMPTY
+        for node in (*near.homes, *near.others):
+            share = len(node.cpus & shares if node in near.homes else room[node.id])
+            if (wanted := min(share, count - len(taken))) > 0:
+                taken |= pick(node.cpus, wanted)
+        if len(taken) < count:
+            raise picking.NotEnoughCpusError
+        return taken
 
     def _take_pools(self) -> None:
         spoken_for = self.cpus.get(RESERVED, EMPTY) | self.cpus.get(ISOLATED, EMPTY)
         base = len(self.topology.online - spoken_for)
         percents = [size.cpus.percent if size.cpus else None for size in self.pools.values()]
         shared_absorbs = all(percents) and sum(filter(None, percents)) == 100
-        for name, size in self.pools.items():
-            if size.cpus is None or size.cpus.is_rest:
-                continue
-            if name == SHARED and shared_absorbs:
-                reason = f"{size.cpus.text} of {base}, less the others' rounding"
-                self._claim(name, "cpus", self.free, reason)
-            else:
-                self._take(name, size.cpus, base, self._pick_pool)
 
-    def _pick_pool(self, count: int) -> IdSet:
-        units = self._units(self.free)
+        def choice(name: str) -> tuple[int, int]:
+            """The pools with the least choice go first."""
+            if name == SHARED and shared_absorbs:
+                return 3, 0
+            if name in self.within:
+                return 0, len(self.within[name])
+            return (1, len(self.near[name].homes)) if name in self.near else (2, 0)
+
+        for name in sorted(self.pools, key=choice):
+            amount, free = self.pools[name].cpus, self.free
+            if amount is None or amount.is_rest:
+                continue
+            suits = amount.bounded(len(free)) == len(free) and free <= self.within.get(name, free)
+            if name == SHARED and shared_absorbs and suits:
+                reason = f"{amount.text} of {base}, less the others' rounding"
+                self._claim(name, "cpus", free, reason)
+            else:
+                self._take(name, amount, base, functools.partial(self._pick_pool, name))
+
+    def _pick_pool(self, name: str, count: int) -> IdSet:
+        if name in self.near:
+            return self._pick_near(self.near[name], count, self._pick_compact)
+        if name in self.within and len(union(self._units(self.within[name]))) < count:
+            raise self._too_big_for_its_nodes(name, count)
+        return self._pick_compact(self.within.get(name, self.free), count)
+
+    def _pick_compact(self, among: IdSet, count: int) -> IdSet:
+        units = self._units(among)
         if self.sizes[ISOLATED].cpus == REST:  # the far end is the isolated set's
             return picking.take_compact(self.topology, units, count)
         return picking.take_compact(self.topology, units[::-1], count)
+
+    def _explain_anchors(self) -> None:
+        for name in self.within:
+            self.reasons[name] += (
+                f", on {named('NUMA node', self.topology.nodes_of(self.cpus[name]))}"
+            )
+        for name, near in self.near.items():
+            self.reasons[name] += f", {near.reason(self.cpus[name])}"
+            self.warnings += near.warnings(name, self.cpus[name], self.cpus)
 
     def _give_rest(self) -> None:
         takers = [name for name, size in self.sizes.items() if size.cpus == REST]
@@ -207,3 +280,16 @@ class _Allocator:
             fix = "Use a percentage, or isolate fewer CPUs."
         cause = f"{counted(count, 'CPU')} {'does' if count == 1 else 'do'} not fit"
         return refusal(_field(name, key), cause, f"{arithmetic}.\n{fix}")
+
+    def _too_big_for_its_nodes(self, name: str, count: int) -> InputError:
+        cpus = self.within[name]
+        terms = "".join(
+            f" − {len(ids & cpus)} {other}" for other, ids in self.cpus.items() if ids & cpus
+        )
+        left, usable = len(cpus & self.free), len(union(self._units(cpus)))
+        arithmetic = f"{len(cpus)} there{terms} leaves {left}" if terms else f"{left} are there"
+        arithmetic += f", of which {usable} make whole cores" if usable < left else ""
+        where = named("NUMA node", self.topology.nodes_of(cpus))
+        cause = f"{counted(count, 'CPU')} {'does' if count == 1 else 'do'} not fit in {where}"
+        fix = f"{arithmetic}.\nAsk for fewer CPUs, or list more nodes."
+        return refusal(_field(name, "numaNodes"), cause, fix)

@@ -1,7 +1,8 @@
 """Where the isolated set lies, what it does to memory, and which CPUs are kept quiet."""
 
-import difflib
+from __future__ import annotations
 
+from tuning.features.cpu.nearness import Nearness, far_end_first, named, nearness
 from tuning.model.allocation import Allocation
 from tuning.model.errors import refusal
 from tuning.model.idset import EMPTY, IdSet, format_list, union
@@ -10,32 +11,14 @@ from tuning.model.quantity import counted
 from tuning.model.topology import NumaNode, Topology
 
 
+def _near(topology: Topology, isolated: Isolated) -> Nearness | None:
+    return nearness(topology, isolated.near, "isolated.near") if isolated.near else None
+
+
 def node_order(topology: Topology, isolated: Isolated) -> list[NumaNode]:
     """The nodes with CPUs, in the order that isolation takes them."""
-    order = sorted(topology.cpu_nodes, key=lambda node: (not node.has_memory, -min(node.cpus)))
-    if isolated.near is None:
-        return order
-    home = _home_of(topology, isolated.near)
-    return sorted(
-        order,
-        key=lambda node: (node is not home, not node.has_memory, home.distances.get(node.id, 255)),
-    )
-
-
-def _home_of(topology: Topology, device: str) -> NumaNode:
-    known = topology.device_nodes
-    name = device.removeprefix("/dev/")
-    if name not in known:
-        closest = ", ".join(difflib.get_close_matches(name, known, n=8, cutoff=0))
-        fix = f"The machine has: {closest or 'none that it reports'}."
-        raise refusal("isolated.near", f"there is no NIC or disk named {device}", fix)
-    if len(topology.cpu_nodes) == 1:
-        return topology.cpu_nodes[0]
-    for node in topology.nodes:
-        if node.id == known[name]:
-            return node
-    cause = f"the firmware does not say which NUMA node {device} is on"
-    raise refusal("isolated.near", cause, "Name the node with `numaNodes` instead.")
+    near = _near(topology, isolated)
+    return [*near.homes, *near.others] if near else far_end_first(topology)
 
 
 def whole_units(topology: Topology, isolated: Isolated, listed: IdSet) -> tuple[str, IdSet, str]:
@@ -45,15 +28,20 @@ def whole_units(topology: Topology, isolated: Isolated, listed: IdSet) -> tuple[
     """
     if isolated.sockets is not None:
         sockets, ids = dict(enumerate(topology.sockets)), isolated.sockets
-        return "sockets", _lookup("sockets", "socket", sockets, ids), _named("socket", ids)
+        return "sockets", cpus_in("isolated.sockets", "socket", sockets, ids), named("socket", ids)
     nodes = {node.id: node.cpus for node in topology.cpu_nodes}
     if isolated.numa_nodes is not None:
         ids = isolated.numa_nodes
-        return "numaNodes", _lookup("numaNodes", "NUMA node", nodes, ids), _named("NUMA node", ids)
+        return (
+            "numaNodes",
+            cpus_in("isolated.numaNodes", "NUMA node", nodes, ids),
+            named("NUMA node", ids),
+        )
     count = isolated.numa_node_count or 0
-    order = node_order(topology, isolated)
-    # The node beside the device is the point of `near`: an overlap there is an error, not a skip.
-    able = [n for n in order if not n.cpus & listed or (isolated.near and n is order[0])]
+    order, near = node_order(topology, isolated), _near(topology, isolated)
+    able = [node for node in order if not node.cpus & listed]
+    if near and not any(node in able for node in near.homes):
+        able.insert(0, order[0])  # it is the point of `near`: an overlap is an error, not a skip
     if count > len(able):
         raise refusal(
             "isolated.numaNodeCount",
@@ -62,21 +50,20 @@ def whole_units(topology: Topology, isolated: Isolated, listed: IdSet) -> tuple[
             "listed CPUs.\nIsolate fewer nodes, or use `cpus`.",
         )
     ids = frozenset(node.id for node in able[:count])
-    where = f"near {isolated.near}" if isolated.near else "from the far end"
-    return "numaNodeCount", union(nodes[id_] for id_ in ids), f"{_named('NUMA node', ids)}, {where}"
+    where = "" if near else ", from the far end"
+    return "numaNodeCount", union(nodes[id_] for id_ in ids), named("NUMA node", ids) + where
 
 
-def _named(noun: str, ids: IdSet) -> str:
-    return f"{noun}{'s' if len(ids) > 1 else ''} {format_list(ids)}"
-
-
-def _lookup(key: str, noun: str, units: dict[int, IdSet], ids: IdSet) -> IdSet:
+def cpus_in(field: str, noun: str, units: dict[int, IdSet], ids: IdSet) -> IdSet:
     if missing := ids - frozenset(units):
+        other = (
+            "`numaNodeCount` or `cpus`" if field.startswith(ISOLATED) else "`near` or `cpus` alone"
+        )
         raise refusal(
-            f"isolated.{key}",
-            f"there are no online CPUs in {_named(noun, missing)}",
-            f"The machine has CPUs in {_named(noun, frozenset(units))}.\n"
-            "Choose from those, or use `numaNodeCount` or `cpus`, which suit any machine.",
+            field,
+            f"there are no online CPUs in {named(noun, missing)}",
+            f"The machine has CPUs in {named(noun, frozenset(units))}.\n"
+            f"Choose from those, or use {other}, which suit any machine.",
         )
     return union(units[id_] for id_ in ids)
 

@@ -46,8 +46,7 @@ def plan_pools(entries: Iterable[HugePages], isolated: IdSet, snapshot: Snapshot
 def _by_node(entry: HugePages, field: str, isolated: IdSet, topology: Topology) -> dict[int, int]:
     usable = sorted(topology.memory_nodes)
     if entry.on_isolated:
-        homes = (node for node in topology.cpu_nodes if node.cpus & isolated)
-        return dict.fromkeys(sorted(map(topology.nearest_memory, homes)), entry.count)
+        return dict.fromkeys(sorted(topology.memory_beside(isolated)), entry.count)
     if entry.numa_nodes is None:
         share, left = divmod(entry.count, len(usable))
         return {node: share + (index < left) for index, node in enumerate(usable)}

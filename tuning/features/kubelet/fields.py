@@ -9,7 +9,7 @@ from tuning.model.idset import format_list
 from tuning.model.intent import RESERVED, Intent
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.kube.kubelet_config import cpu_policy
-from tuning.model.quantity import MIB, exact_bytes
+from tuning.model.quantity import MIB, exact_bytes, rough_bytes
 from tuning.model.snapshot import Fields, Snapshot
 
 _PINNED = "pinned, so that a rewrite of kubelet's main file cannot break the drop-in"
@@ -96,7 +96,10 @@ class DropIn:
             cause = "kubelet enforces its reservations as memory limits, which this could shrink"
             fix = "Reserve CPUs as well, which ends that enforcement, or leave memory out."
             raise refusal("reserved.memory", cause, fix)
-        self._set("systemReserved", {"memory": exact_bytes(size)}, "reserved.memory")
+        reason, total = "reserved.memory", self._snapshot.topology.memory_bytes
+        if total and (percent := self._intent.reserved.memory_percent):
+            reason += f": {percent:g}% of {rough_bytes(total)}"
+        self._set("systemReserved", {"memory": exact_bytes(size)}, reason)
         self._set("kubeReserved", {"memory": "0"}, "reserved.memory is the whole reservation")
 
     def _memory_manager(self) -> None:

@@ -48,7 +48,10 @@ def _reserving(intent: Intent, folded: Reservation, own: Allocation, snapshot: S
     if folded.cpus and not own.cpus[RESERVED] and config_of.reserved_millis(found):
         cause = "the Node's annotation would replace the CPUs that kubelet reserves now"
         raise refusal(RESERVED, cause, "Set `reserved.cpus`, and the annotation's come on top.")
-    memory = intent.reserved.memory_bytes
+    memory = intent.reserved.memory_of(snapshot.topology.memory_bytes)
+    if memory is None and intent.reserved.memory_percent:
+        cause = "this is a percentage, and the machine's memory is unknown"
+        raise refusal("reserved.memory", cause, "Give a size, such as 4Gi.")
     if folded.memory_bytes:
         anyway = config_of.reserved_memory(found) if memory is None else memory
         memory = anyway + folded.memory_bytes

@@ -21,6 +21,7 @@ from tuning.profile.loader import Profile
 # The profile's key for each of an intent's fields that has another name.
 _SECTIONS = {
     "reclaim_best_effort": "qos",
+    "anchors": "pools",
     **dict.fromkeys(("agent_period", "agent_events", "metrics_address", "metrics_folder"), "agent"),
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import string
+from collections import Counter
 from collections.abc import Callable
 
 from rich.text import Text
@@ -11,7 +12,7 @@ from tuning.model.allocation import Allocation
 from tuning.model.idset import IdSet, format_list, union
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.quantity import counted, rough_bytes
-from tuning.model.topology import Topology
+from tuning.model.topology import Device, Topology
 
 _MARKS = {
     RESERVED: ("R", "red"),
@@ -71,15 +72,19 @@ def allocation_lines(topology: Topology, allocation: Allocation) -> list[Text]:
 
 
 def topology_lines(topology: Topology) -> list[Text]:
-    lines = []
+    lines, devices, ids = [], topology.all_devices, [node.id for node in topology.nodes]
+
+    def home(device: Device) -> int | None:
+        return ids[0] if len(ids) == 1 else device.node if device.node in ids else None
+
     for node in topology.nodes:
         sockets = [index for index, cpus in enumerate(topology.sockets) if cpus & node.cpus]
         memory = "" if node.memory_bytes is None else rough_bytes(node.memory_bytes)
         if not node.has_memory:
             memory = f"no ordinary memory ({memory})" if node.memory_bytes else "no ordinary memory"
         place = f"socket {format_list(sockets)} · CPUs {format_list(node.cpus)}"
-        devices = sorted(name for name, home in topology.device_nodes.items() if home == node.id)
-        facts = filter(None, [place if node.cpus else "no CPUs", memory, ", ".join(devices)])
+        own = [each for each in devices if home(each) == node.id]
+        facts = filter(None, [place if node.cpus else "no CPUs", memory, _off_the_bus(own)])
         lines.append(Text.assemble((f"  node {node.id}", "bold"), "   ", " · ".join(facts)))
         for index, cache in enumerate([*topology.l3, topology.online - union(topology.l3)]):
             cores = [core for core in topology.cores if core & cache & node.cpus]
@@ -87,4 +92,26 @@ def topology_lines(topology: Topology) -> list[Text]:
                 label = f"L3 {index}" if index < len(topology.l3) and not start else ""
                 row = " ".join(f"[{format_list(core)}]" for core in cores[start : start + 8])
                 lines.append(Text.assemble((f"    {label:<7}", "dim"), (row, "green")))
+        lines += _device_lines(own)
+    if unplaced := [each for each in devices if home(each) is None]:
+        facts = filter(None, ["the firmware does not say", _off_the_bus(unplaced)])
+        lines += [Text.assemble(("  node ?", "bold"), "   ", " · ".join(facts))]
+        lines += _device_lines(unplaced)
+    return lines
+
+
+def _off_the_bus(devices: list[Device]) -> str:
+    return ", ".join(each.label for each in devices if not each.address)
+
+
+def _device_lines(devices: list[Device]) -> list[Text]:
+    """A NIC can have hundreds of virtual functions, so they are counted beside it."""
+    lines, addresses = [], {each.address for each in devices if each.address}
+    for device in sorted(devices, key=lambda each: each.kind):
+        if device.address and device.parent not in addresses:
+            drivers = Counter(each.driver for each in devices if each.parent == device.address)
+            virtual = [f"{counted(n, 'VF')} ({name or 'no driver'})" for name, n in drivers.items()]
+            driver = device.driver or ("" if device.names else "no driver")
+            facts = filter(None, [device.address, ", ".join(device.names), driver, *virtual])
+            lines += wrapped(styled(" · ".join(facts)), styled(f"    {device.kind:<6} ", "dim"))
     return lines

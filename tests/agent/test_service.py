@@ -15,10 +15,13 @@ from tests.support.fake_api import (
     keys,  # noqa: F401
     manifest,
 )
+from tests.support.fake_devices import GPU, allocatable, checkpoint
 from tests.support.fake_node import BURSTABLE, FULL, PACKED, PROGRAM
 from tuning.agent import local
 from tuning.agent.loop import PackedProgram
 from tuning.agent.service import Service
+from tuning.features.reporting import grpc_call
+from tuning.features.reporting.device_reader import CHECKPOINT
 from tuning.features.reporting.exporter import Exporter
 from tuning.host import store
 from tuning.host.cgroups.tree import ROOT, Cgroups
@@ -28,6 +31,7 @@ from tuning.model import layout
 from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.errors import HostError
 from tuning.model.intent import ISOLATED_RESOURCE
+from tuning.model.kube.node_status import node_facts
 
 INTENT = replace(FULL, metrics_address=None, metrics_folder="/var/metrics")
 TEXTFILE = "/var/metrics/nodetune.prom"
@@ -195,6 +199,25 @@ def test_an_annotation_on_the_node_reaches_pods_and_the_topology_report(node, ap
     api.refuse = lambda call: 503
     assert service._node_watch.step() > 0
     assert service._node_watch.facts.reservation
+
+
+def test_devices_are_reported_while_the_node_has_them_all_healthy(node, api, service, monkeypatch):
+    asked = Mock(return_value=allocatable({GPU: {"a": [0], "b": [0]}}))
+    monkeypatch.setattr(grpc_call, "call", asked)
+    node.write(CHECKPOINT, checkpoint({GPU: "ab"}))
+    api.serves_topology = True
+
+    def listed(**counts):
+        for table, count in counts.items():
+            api.node["status"].setdefault(table, {})[GPU] = count
+        service._node_watch.facts = node_facts(api.node)
+        turn(service)
+        resources = api.topology["zones"][0]["resources"]
+        return [each["available"] for each in resources if each["name"] == GPU]
+
+    assert (listed(), asked.call_count) == ([], 0)
+    assert listed(capacity="2", allocatable="2") == listed() == ["2"]
+    assert (listed(capacity="3"), asked.call_count) == ([], 1)
 
 
 def test_an_untuned_node_takes_its_topology_report_back(node, api, service):

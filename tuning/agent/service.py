@@ -13,6 +13,8 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tuning.agent.loop import Agent, PackedProgram
 from tuning.agent.watches import NodeWatch, PodWatch
@@ -31,6 +33,9 @@ from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.kube.heartbeat import HEARTBEAT_SECONDS
 from tuning.model.kube.pod import Pod
+
+if TYPE_CHECKING:
+    from tuning.features.reporting.device_reader import DeviceReader
 
 log = logging.getLogger("nodetune")
 
@@ -92,6 +97,13 @@ class Service:
     @property
     def _intent(self) -> Intent:
         return self._agent.status.desired.intent or Intent()
+
+    @cached_property
+    def _devices(self) -> DeviceReader:
+        """Not even loaded on a node that has none."""
+        from tuning.features.reporting.device_reader import DeviceReader
+
+        return DeviceReader(self._machine)
 
     def _poll_period(self) -> float | None:
         return None if self._intent.agent_events else self._intent.agent_period
@@ -177,7 +189,10 @@ class Service:
                 self._publisher.retract()
             elif status.pods is not None:  # or what they hold of the advertised CPUs is unknown
                 self._publisher.offer(report.node_report(status), report.events(status))
-        pinning = self._agent.pinning()
+        pinning, node = self._agent.pinning(), self._node_watch.facts
+        if pinning and node and node.devices:
+            devices = self._devices.read(status.desired.kubelet_root, node.devices)
+            pinning = replace(pinning, devices=devices)
         if intent and not status.desired.allocation:
             self._pinning = None
             self._publisher.offer_topology({})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ def topology_report(pinning: Pinning) -> dict[str, Any]:
     config = config_of.merge_layers(pinning.kubelet, {}, {})
     reserved = pinning.allocation.cpus[RESERVED] | pinning.reservation.cpus
     annotations = {RESERVATION_ANNOTATION: _compact(_reservation(pinning.reservation))}
+    active = {pod.cgroup_uid for pod in pinning.pods}
+    devices = _devices(pinning, active)
     if pinning.kubelet_pins_pods:
         reserved |= _reserved_by_kubelet(pinning, config)
         free = _left_by_kubelet(pinning) - reserved
@@ -44,19 +47,22 @@ def topology_report(pinning: Pinning) -> dict[str, Any]:
             zones.SCOPE: "pod",  # all of a pod's containers share its one set
             zones.PINNED_BY: zones.AGENT,
         }
+        if devices:
+            attributes[zones.DEVICE_POLICY] = config["topologyManagerPolicy"]
+            attributes[zones.DEVICE_SCOPE] = config["topologyManagerScope"]
         annotations[zones.STATE_ANNOTATION] = _compact(codec.encode(placement_state(pinning)))
-    active = {pod.cgroup_uid for pod in pinning.pods}
     managed, groups = _managed_memory(pinning.memory_state, active)
 
     def zone(node: NumaNode) -> dict[str, Any]:
         cpu = _Counters(len(node.cpus), len(node.cpus - reserved), len(node.cpus & free))
+        counts = {"cpu": cpu, **devices.get(node.id, {})}
         memory = managed.get(node.id) or _plain_memory(node, pinning, config)
         if not pinning.kubelet_pins_pods:
-            return _zone(node, cpu, memory)
+            return _zone(node, counts, memory)
         facts = _cores(pinning.topology, node.cpus & free)
         if node.id in groups:
             facts[zones.BOUND_WITH] = format_list(groups[node.id])
-        return {**_zone(node, cpu, memory), "attributes": _listed(facts)}
+        return {**_zone(node, counts, memory), "attributes": _listed(facts)}
 
     return {
         "apiVersion": f"{zones.GROUP}/{zones.VERSION}",
@@ -75,8 +81,10 @@ def _compact(document: Any) -> str:
     return json.dumps(document, separators=(",", ":"))
 
 
-def _zone(node: NumaNode, cpu: _Counters, memory: dict[str, _Counters]) -> dict[str, Any]:
-    amounts = {"cpu": [str(count) for count in cpu]}
+def _zone(
+    node: NumaNode, counts: dict[str, _Counters], memory: dict[str, _Counters]
+) -> dict[str, Any]:
+    amounts = {name: [str(count) for count in each] for name, each in counts.items()}
     amounts.update((name, [exact_bytes(size) for size in each]) for name, each in memory.items())
     distances = node.distances or {node.id: 10}  # the kernel's figure for a node's own memory
     return {
@@ -88,6 +96,18 @@ def _zone(node: NumaNode, cpu: _Counters, memory: dict[str, _Counters]) -> dict[
             for name in sorted(amounts)
         ],
     }
+
+
+def _devices(pinning: Pinning, active: set[str]) -> dict[int, dict[str, _Counters]]:
+    """By NUMA node. A resource with a device in no zone is left out whole."""
+    known = {node.id for node in pinning.topology.nodes}
+    counters: dict[int, dict[str, _Counters]] = {}
+    for name, devices in pinning.devices.items():
+        sizes = Counter(each.node for each in devices)
+        free = Counter(each.node for each in devices if active.isdisjoint(each.holders))
+        for id_, size in sizes.items() if sizes.keys() <= known else ():
+            counters.setdefault(id_, {})[name] = _Counters(size, size, free[id_])
+    return counters
 
 
 def _cores(topology: Topology, free: IdSet) -> dict[str, str]:

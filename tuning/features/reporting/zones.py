@@ -21,6 +21,8 @@ PINNED_BY, AGENT, KUBELET = "nodetune.io/pinned-by", "agent", "kubelet"
 FULL_CORES = "nodetune.io/full-pcpus-only"
 THREADS, FREE_CORES = "nodetune.io/threads-per-core", "nodetune.io/free-cores"  # of a zone
 BOUND_WITH = "nodetune.io/memory-bound-with"
+# Kubelet's topology manager, which aligns devices even where the agent pins pods.
+DEVICE_POLICY, DEVICE_SCOPE = "nodetune.io/device-policy", "nodetune.io/device-scope"
 STATE_ANNOTATION, STATE_VERSION = "nodetune.io/placement", 1
 
 
@@ -79,6 +81,14 @@ class ZoneReport:
     state: Optional[PlacementState] = None  # where our agent pins pods
     aligns_memory: bool = True  # unless the report says that the memory manager is off
     full_cores: bool = False  # kubelet's full-pcpus-only
+    device_policy: str = "none"  # kubelet's, where the agent pins pods
+    device_scope: str = "container"
+
+
+@dataclass(frozen=True)
+class Device:
+    node: int
+    holders: tuple[str, ...] = ()  # pods' UIDs; one that has ended stays until the next admission
 
 
 @dataclass(frozen=True)
@@ -93,3 +103,4 @@ class Pinning:
     kubelet: Fields = field(default_factory=dict)  # its merged configuration, as planned
     cpu_state: Optional[str] = None  # the text of kubelet's state files
     memory_state: Optional[str] = None
+    devices: dict[str, tuple[Device, ...]] = field(default_factory=dict)  # by resource

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Optional
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.intent import BATCH_RESOURCES
+from tuning.model.intent import BATCH_RESOURCES, ISOLATED_RESOURCE
 from tuning.model.quantity import parse_bytes, parse_millis
 
 STATUS_ANNOTATION = "nodetune.io/status"
@@ -81,6 +81,12 @@ class NodeFacts:
     kubelet_reserved: Amounts = field(default_factory=Amounts)
     batch_resources: tuple[str, ...] = ()  # those that the agent advertises
     huge_page_bytes: Optional[int] = None  # as kubelet counted them; None until it has said
+    devices: dict[str, str] = field(default_factory=dict)  # capacity, where none is unhealthy
+
+
+def may_be_device(resource: str) -> bool:
+    """Only the node knows whether a device plugin is behind an extended resource."""
+    return "/" in resource and "kubernetes.io/" not in resource and resource != ISOLATED_RESOURCE
 
 
 def node_facts(node: dict[str, Any]) -> NodeFacts:
@@ -92,9 +98,12 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
     )
     annotations = node["metadata"].get("annotations", {})
     pages = (parse_bytes(size) for name, size in capacity.items() if name.startswith("hugepages-"))
+    ours = published_status(node).resources
+    healthy = (name for name in capacity if capacity[name] == allocatable.get(name) != "0")
     return NodeFacts(
         annotations.get(RESERVATION_ANNOTATION),
         Amounts(*gaps),
-        published_status(node).resources,
+        ours,
         sum(pages) if "memory" in capacity else None,
+        {name: capacity[name] for name in healthy if may_be_device(name) and name not in ours},
     )

@@ -38,7 +38,7 @@ def test_json_has_every_pod_on_every_node(fit):
     done = fit([WORKLOAD, a_pod(box("app", 1))], topology=nodes_with(64, 4, 4))
     assert (done["version"], done["error"], done["warnings"]) == (1, None, [])
     assert [each["fits"] for each in done["nodes"]] == [True, False, False, True, True, True]
-    assert list(done["nodes"][0]) == ["name", "fits", "reason", "failed_on", "pod"]
+    assert " ".join(done["nodes"][0]) == "name fits reason failed_on pod unchecked_devices"
 
 
 def test_a_pods_answers_are_out_before_the_next_is_judged_and_ctrl_c_ends_the_document(

@@ -104,6 +104,7 @@ def _entries(workload: Workload, answers: _Answers) -> Iterator[str]:
             "reason": shortened(verdict.reason, _LONGEST),
             "failed_on": verdict.failed_on,
             "pod": workload.title,
+            "unchecked_devices": [shortened(each) for each in verdict.unchecked_devices],
         }
         yield f"\n    {json.dumps(entry)}"
 

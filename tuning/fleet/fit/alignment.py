@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from tuning.features.reporting.zones import Zone, ZoneReport
+from tuning.model.kube.node_status import may_be_device
 from tuning.model.quantity import counted, exact_bytes, format_millis, rough_bytes
 from tuning.model.topology import HUGE_PAGES
 
@@ -70,6 +71,8 @@ class Managers:
             for place, zone in enumerate(report.zones)
             if zone.bound_with
         }
+        self._split: set[str] = set()  # devices of which kubelet could take any, from several zones
+        self.guessed: set[str] = set()  # those of them that a later container had to align
         self.has_left_init_zone = self.has_spread_memory = False
 
     def named(self, mask: Mask) -> str:
@@ -79,6 +82,8 @@ class Managers:
         """`within` is the pod's own choice, in pod scope."""
         if self._report.full_cores and "cpu" in needs:
             self._check_cores(needs["cpu"] // 1000)
+        if not within:
+            self.guessed |= self._split & needs.keys()
         mask = self._first(needs, [within]) if within else self.choose(needs)
         for name, amount in needs.items():
             if is_memory(name):
@@ -88,6 +93,8 @@ class Managers:
                 self.has_spread_memory |= len(mask) > 1
             elif not for_good:
                 self._lenders.setdefault(name, container)
+            if len(mask) > 1 and may_be_device(name) and amount < self._has(name, mask):
+                self._split.add(name)
             for place, share in self._shares(name, amount, mask):
                 self._take(name, share, place, for_good)
         return mask

@@ -11,6 +11,7 @@ from tuning.features.reporting.zones import ZoneReport
 from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.fit.zone_reports import read_report
 from tuning.model.errors import HostError, InputError, refusal
+from tuning.model.kube.node_status import may_be_device
 from tuning.profile.kube_files import Value, one_line, read_objects
 from tuning.profile.yaml_reader import error_at
 
@@ -66,8 +67,11 @@ def _by_name(path: Path, kind: str, option: str, warnings: list[str]) -> dict[st
 
 
 def _resource_names(node: Value) -> frozenset[str] | None:
+    """A device whose plugin has gone stays on the Node, at 0."""
     allocatable = node["status"]["allocatable"]
-    return None if allocatable.data is None else frozenset(allocatable.entries())
+    listed = allocatable.entries().items()
+    names = (name for name, each in listed if not may_be_device(name) or each.text() != "0")
+    return None if allocatable.data is None else frozenset(names)
 
 
 def _candidate(name: str, report: Value | None, allocatable: frozenset[str] | None) -> Candidate:

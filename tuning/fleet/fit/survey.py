@@ -1,8 +1,17 @@
 """One pod's verdicts on every node. What nodes have in common is worked out once."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 
-from tuning.fleet.fit.admission import Admission, Verdict, Workload, fit, is_dedicated, settings_of
+from tuning.fleet.fit.admission import (
+    Admission,
+    Verdict,
+    Workload,
+    device_zones,
+    fit,
+    is_dedicated,
+    settings_of,
+)
 from tuning.fleet.fit.nodes import Candidate
 
 
@@ -12,12 +21,17 @@ class Survey:
         self._setups = _firsts(map(_setup, nodes))
         self._twins = _firsts(zip(self._setups, map(_room, nodes)))
 
+    @cached_property
+    def _twins_in_devices(self) -> list[int]:
+        return _firsts(zip(self._twins, map(_devices, self.nodes)))
+
     def verdicts(self, workload: Workload) -> list[Verdict]:
         """In the order of `nodes`."""
         found: list[Verdict] = []
         admissions: dict[int, Admission] = {}
         pooled: set[int] = set()  # setups whose agents would put this pod in a pool
-        for place, (node, setup, twin) in enumerate(zip(self.nodes, self._setups, self._twins)):
+        twins = self._twins_in_devices if workload.devices else self._twins
+        for place, (node, setup, twin) in enumerate(zip(self.nodes, self._setups, twins)):
             report = node.report
             if twin < place or setup in pooled:
                 found.append(found[setup if setup in pooled else twin])
@@ -26,8 +40,8 @@ class Survey:
                 reason = f"{broken}: {node.error.splitlines()[0]}"
                 found.append(Verdict(False, reason, summary=broken))
             elif report is None or report.state:
-                found.append(fit(workload, report))
-                if setup == place and report and report.state:
+                found.append(fit(workload, report, node.allocatable))
+                if setup == place and report and report.state and not workload.devices:
                     pooled.update(() if is_dedicated(workload, report.state) else [setup])
             else:
                 if setup == place:
@@ -49,6 +63,13 @@ def _setup(node: Candidate) -> Hashable:
         rules = repr((state.pools, state.qos, state.reclaim_best_effort))
         return rules, tuple(state.cpus.items())
     return settings_of(node.report), node.allocatable
+
+
+def _devices(node: Candidate) -> Hashable:
+    """Where kubelet pins pods, they are part of the room."""
+    if node.report is None or not node.report.state:
+        return None
+    return repr(device_zones(node.report)), node.report.policy, node.allocatable
 
 
 def _room(node: Candidate) -> Hashable:

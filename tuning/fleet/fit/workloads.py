@@ -101,7 +101,8 @@ def _workload(
     warnings += [warning for each, _ in listed for warning in _misspellings(each)]
     title = f"{kind or 'Pod'} {namespace}/{name}" + (f" ({role})" if role else "")
     pod = pod_from_manifest(manifest)
-    return Workload(shortened(title), pod, containers, overhead, any(own.values()))
+    claims = tuple(f"claim {each['name'].text()}" for each in spec["resourceClaims"].items())
+    return Workload(shortened(title), pod, containers, overhead, any(own.values()), claims)
 
 
 def _container(value: Value, is_init: bool) -> Container:

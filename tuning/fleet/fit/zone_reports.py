@@ -33,6 +33,8 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
     valid = {
         names.POLICY: _POLICIES,
         names.SCOPE: _SCOPES,
+        names.DEVICE_POLICY: _POLICIES,
+        names.DEVICE_SCOPE: _SCOPES,
         names.MEMORY_POLICY: ("None", "Static"),
         names.PINNED_BY: (names.AGENT, names.KUBELET),
         names.FULL_CORES: ("true", "false"),
@@ -46,10 +48,12 @@ def read_report(value: Value, warnings: list[str]) -> ZoneReport:
     policy, scope, pinner = settings[names.POLICY], settings[names.SCOPE], settings[names.PINNED_BY]
     state = _placement_state(value) if pinner == names.AGENT else None
     ignored = [] if state else warnings  # the agent knows no highest zone
-    zones = _zones(value["zones"], ignored, is_restricted=policy == "restricted")
+    of_devices = settings.get(names.DEVICE_POLICY, "none")
+    zones = _zones(value["zones"], ignored, is_restricted="restricted" in (policy, of_devices))
     aligns_memory = settings.get(names.MEMORY_POLICY) != "None"
     full_cores = settings.get(names.FULL_CORES) == "true"
-    return ZoneReport(zones, policy, scope, pinner, state, aligns_memory, full_cores)
+    for_devices = of_devices, settings.get(names.DEVICE_SCOPE, "container")
+    return ZoneReport(zones, policy, scope, pinner, state, aligns_memory, full_cores, *for_devices)
 
 
 def _zones(listed: Value, warnings: list[str], is_restricted: bool) -> tuple[Zone, ...]:

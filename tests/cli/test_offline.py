@@ -195,6 +195,27 @@ def test_render_writes_the_planned_files_and_clears_its_own_stale_ones(nodetune)
     assert tree(used) == {**fresh, theirs: b"x"}
 
 
+def test_render_lists_what_no_file_holds(nodetune):
+    target = f"-p profiles/low-latency.yaml --machine {WORKER}"
+    (host,) = nodetune(f"render {target} -o out --format json").hosts
+    left = {each["target"]: each for each in host["left_out"]}
+    assert "nohz_full=8-15,24-31" in left["boot loader arguments"]["value"]
+    assert "after the first boot" in left["boot loader arguments"]["note"]
+    assert left["node1 hugepages-2048kB"]["value"] == "512"
+    assert "/etc/default/kubelet KUBELET_EXTRA_ARGS" in left
+    assert not [name for name in left if "slice" in name or name.startswith(("kubelet", "/proc"))]
+    text = nodetune(f"render {target} -o out").out
+    assert all(f"{name}: {each['value']}\n" in text for name, each in left.items())
+
+
+def test_render_lists_cpusets_where_systemd_does_not_keep_them(nodetune):
+    data = json.loads(Path(WORKER).read_text())
+    data["system"]["cgroup_version"] = 1
+    Path(WORKER).write_text(json.dumps(data))
+    done = nodetune(f"render -p profiles/minimal.yaml --machine {WORKER} -o out")
+    assert "AllowedCPUs: 1-15,17-31" in done.out
+
+
 def test_a_snapshot_cannot_drive_the_terminal_or_hide_cores(nodetune):
     data = json.loads(Path(EDGE).read_text())
     data["topology"].update(device_nodes={"eth\x1b[2J": 0}, l3=["0-3"])

@@ -1,6 +1,8 @@
 """The commands that look at hosts and change nothing on them."""
 
 import contextlib
+from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -18,6 +20,7 @@ from tuning.features.pods.placements import table_lines
 from tuning.fleet.inventory.node_groups import record_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import export
+from tuning.fleet.offline.left_out import LeftOut, left_out
 from tuning.fleet.rules import parse_time
 from tuning.fleet.views import cpu_map
 from tuning.fleet.views import plan as display
@@ -73,15 +76,26 @@ def snapshot(target: Target, folder: Path | None, output: Output) -> int:
 def render(target: Target, folder: Path, output: Output) -> int:
     """Write the files that an apply would, for image builds and review."""
     files: dict[str, list[str]] = {}
+    rest: dict[str, list[LeftOut]] = {}
     with examined(target, Goal.APPLY, output) as (jobs, _):
         for job in [] if any(job.state.error for job in jobs) else jobs:
             home = folder if target.is_one_machine else folder / job.name
             files[job.name] = export.write_files(job, home)
             output.show([f"Wrote {counted(len(files[job.name]), 'file')} to {home}"])
-    if files:
-        rest = "The boot unit adds the rest on the machine: kubelet's flag and the disks' controls."
-        output.show([rest])
-    output.document(hosts=[{**host_entry(job), "files": files.get(job.name, [])} for job in jobs])
+            rest[job.name] = left_out(*job.planned)
+            for note, group in groupby(rest[job.name], lambda each: each.note):
+                lines = [f"    {each.target}: {each.value}" for each in group]
+                output.show([f"  Left out; {note}:", *lines])
+    output.document(
+        hosts=[
+            {
+                **host_entry(job),
+                "files": files.get(job.name, []),
+                "left_out": [asdict(each) for each in rest.get(job.name, [])],
+            }
+            for job in jobs
+        ]
+    )
     return _finish(jobs, output)
 
 

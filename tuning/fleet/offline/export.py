@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tuning.fleet.job import Job
+from tuning.fleet.offline.left_out import WRITTEN
 from tuning.fleet.packaging.program import node_program
 from tuning.host.drivers import file_drivers
 from tuning.host.machine import Machine
@@ -23,8 +24,7 @@ def write_files(job: Job, folder: Path) -> list[str]:
     folder.mkdir(parents=True, exist_ok=True)
     machine = Machine(folder)
     drivers = file_drivers(machine, [node_program()])
-    kinds = Kind.FILE, Kind.LINK, Kind.PROGRAM
-    settings = [each for each in desired.settings if each.target.kind in kinds]
+    settings = [each for each in desired.settings if each.target.kind in WRITTEN]
     drop_ins = machine.glob(f"{layout.UNIT_DIR}/*.d/{layout.UNIT_DROP_IN}")
     kubelets = f"{snapshot.kubelet.config_dir}/{layout.KUBELET_DROP_IN}"
     earlier = layout.IRQBALANCE_BANS, *drop_ins, kubelets

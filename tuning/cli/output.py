@@ -20,17 +20,18 @@ _LOCATED = re.compile(r"([^\n]+?)(?::([0-9]+))?: (.+)", re.DOTALL)
 
 class Output:
     def __init__(self, format_name: str) -> None:
+        self.format_name = format_name
         self.is_json = format_name == "json"
         self.is_markdown = format_name == "markdown"
         self._out = Console(soft_wrap=True, highlight=False)
         self._err = Console(soft_wrap=True, highlight=False, stderr=True)
 
     def show(self, lines: Iterable[Text | str]) -> None:
-        """Text for people. Under JSON, standard output is the document's alone.
+        """Text for people. In any other format, standard output is the document's alone.
 
         Each is one line, whatever the names in it hold.
         """
-        if not (self.is_json or self.is_markdown):
+        if self.format_name == "text":
             _print(self._out, lines, newline=" ")
 
     def tell(self, lines: Iterable[Text | str]) -> None:

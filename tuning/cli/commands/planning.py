@@ -21,10 +21,12 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
 from tuning.fleet.offline.revision import Revision, checked_out
-from tuning.fleet.views import alike, markdown
+from tuning.fleet.views import alike, markdown, set_lists
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.model.errors import HostError, InputError, refusal
 from tuning.profile.loader import Profile, load_profile
+
+_LISTS = {"env": set_lists.env, "values": set_lists.values}
 
 
 @click.command()
@@ -34,7 +36,12 @@ from tuning.profile.loader import Profile, load_profile
 @flag("--check", help="Exit 3 if anything would change.")
 @click.option("--against", metavar="GIT_REF", help="Offline: only what changed since a revision.")
 @path_option("--out", help="Also save the plan, for `apply --plan`.")
-@formats_option("With json, one document; with markdown, a pull request's comment.", "markdown")
+@formats_option(
+    "With json, one document; with markdown, a pull request's comment; with env or values, each "
+    "host's sets for a script or for Helm.",
+    "markdown",
+    *_LISTS,
+)
 def plan(
     target: Target,
     with_diff: bool,
@@ -51,10 +58,16 @@ def plan(
         if output.is_markdown:
             output.verbatim(markdown.refusal_comment(str(error)))
         raise
+    listed = ""
+    # All or nothing: `eval "$(...)"` never sees the exit code.
+    if output.format_name in _LISTS and not any(job.state.error for job in jobs):
+        listed = _LISTS[output.format_name](jobs)
     if out:
         saved_plan.save(jobs, out)
     if output.is_markdown:
         output.verbatim(markdown.comment(jobs, with_diff, baseline))
+    elif output.format_name in _LISTS:
+        output.verbatim(listed)
     elif output.is_json:
         _write_document(jobs, baseline, output)
     else:

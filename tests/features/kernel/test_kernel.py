@@ -528,3 +528,15 @@ def test_pages_that_kubelet_has_not_counted_fail_verify(node, offered, is_fault)
     node.apply(tuned(huge_pages=(HugePages(MIB2, 6),)))
     node.node_object["status"] = {"capacity": {"memory": "16Gi", "hugepages-2Mi": offered}}
     assert node.faults() == ({"huge pages that kubelet offers": "drift"} if is_fault else {})
+
+
+def test_the_agent_does_not_call_the_node_tuned_until_the_reboot(node):
+    def agents_faults():
+        agent = Agent(node, PACKED)
+        agent.round()
+        return agent.status.faults
+
+    node.apply(tuned(boot=BOOT))
+    assert agents_faults() == [f"a reboot is pending, for {OURS}"]
+    boot(node)
+    assert agents_faults() == []

@@ -1,10 +1,11 @@
-"""Noticing what a round cannot repair: the boot loader, some sysctls, and IRQs that are stuck."""
+"""Noticing what a round cannot repair: the boot loader, some sysctls, stuck IRQs, a due reboot."""
 
 import math
 from collections.abc import Sequence
 
 from tuning.features.contract import Step
 from tuning.features.kernel import irqs
+from tuning.features.kernel.boot_arguments import wanted_arguments
 from tuning.features.kernel.boot_loaders import BootDriver
 from tuning.features.kernel.checks import stuck_irq_checks
 from tuning.host import systemd
@@ -30,7 +31,12 @@ class KernelStep(Step):
             ]
             if self._faults or any(each.kind is Kind.KERNEL for each in stuck):
                 systemd.run_outside(machine, "repair")
-        return [*self._faults, *self._stuck_irqs()]
+        return [*self._faults, *self._stuck_irqs(), *self._pending_reboot()]
+
+    def _pending_reboot(self) -> list[str]:
+        running = self.round.machine.value("/proc/cmdline").split()
+        lacking = " ".join(e for e in wanted_arguments(self.round.desired) if e not in running)
+        return [f"a reboot is pending, for {lacking}"] if lacking else []
 
     def _stuck_irqs(self) -> list[str]:
         machine, desired = self.round.machine, self.round.desired

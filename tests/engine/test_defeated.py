@@ -123,3 +123,19 @@ def test_an_older_systemd_gets_iocost_since_it_erases_bfqs_weights(node, version
         "254:0 300",
         {},
     )
+
+
+def test_strict_guarantees_come_are_verified_and_go(node):
+    file = fake.SCHEDULER.replace("scheduler", "iosched/strict_guarantees")
+    entry = BlockIo("device", "/dev/vda", {"shared": 300}, "bfq")
+    strict = Intent(blkio=(replace(entry, strict_guarantees=True),))
+    node.apply(strict)
+    assert (node.value(file), node.faults()) == ("1", {})
+    node.put(file, "0")
+    assert node.faults() == {"/dev/vda strict_guarantees": "drift"}
+    node.apply(strict)
+    node.apply(Intent(blkio=(entry,)))
+    assert (node.value(file), node.faults()) == ("0", {})
+    node.apply("rollback")
+    assert node.value(file) == "1"
+    assert (node.apply("remove").error, node.exists(file)) == (None, False)

@@ -11,7 +11,8 @@ WEIGHTS = f"""version: 1
 agent: {{period: 2s}}
 blkio:
   - device: {DISK}
-    control: auto
+    control: bfq
+    strictGuarantees: true
     weights: {{shared: 200, reclaimed: 20}}
 """
 LIMITED = f"{WEIGHTS}  - {{volumeGroup: data, limits: {{reclaimed: {{readIops: 110}}}}}}\n"
@@ -100,6 +101,11 @@ class IoStory:
         outweighs(load, "web", "job")
         outweighs(load, "db", "big-job")  # BestEffort over Guaranteed
         outweighs(load, "web", "job")  # and `db`, idle again, lends `job` nothing
+
+    def test_weights_outlast_what_makes_bfq_take_one_pod_for_anothers_waker(self, load):
+        for _ in range(3):  # each stops both pods' readers, and wakes them together
+            load.iops("job", "web", settle=0, seconds=1)
+        outweighs(load, "web", "job")
 
     def test_remove_puts_back_pods_and_disks(self, lab, load):
         annotate(lab, "db", OWN, ON_THE_CLAIM)

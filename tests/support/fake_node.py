@@ -231,6 +231,11 @@ class FakeNode(Machine):
         if path.endswith("/queue/scheduler"):
             value = " ".join(f"[{each}]" if each == value else each for each in ("none", "bfq"))
             self.put(path.replace("scheduler", "iosched/low_latency"), "1")
+            strict = self.path(path.replace("scheduler", "iosched/strict_guarantees"))
+            if "[bfq]" not in value:
+                strict.unlink(missing_ok=True)
+            elif not strict.exists():
+                strict.write_text("0")
         elif "/io." in path:
             value = _by_device(self.value(path), value, path.endswith("/io.max"))
         if value != self.value(path):

@@ -185,6 +185,7 @@ class BlockIo:
     limits: dict[str, dict[str, int]] = field(default_factory=dict)  # by class, then by name
     latency: Optional[Latency] = None
     model: dict[str, int] = field(default_factory=dict)  # iocost's, by the kernel's keys
+    strict_guarantees: bool = False  # BFQ's
 
     @property
     def needs_iocost(self) -> bool:

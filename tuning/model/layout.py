@@ -30,10 +30,10 @@ CPUS = "AllowedCPUs"
 MEMS = "AllowedMemoryNodes"
 WEIGHT = "IODeviceWeight"
 WEIGHT_FILES = {"iocost": "io.weight", "bfq": "io.bfq.weight"}
-SCHEDULER = "scheduler"
+SCHEDULER, BFQ_STRICT = "scheduler", "strict_guarantees"
 IOCOST, IOCOST_OFF = "io.cost.qos", "enable=0"
 IOCOST_MODEL, IOCOST_AUTO = "io.cost.model", "ctrl=auto"
-DISK_KNOBS = (SCHEDULER, IOCOST, IOCOST_MODEL)
+DISK_KNOBS = (SCHEDULER, IOCOST, IOCOST_MODEL, BFQ_STRICT)
 CPU_STATE = "cpu_manager_state"
 MEMORY_STATE = "memory_manager_state"
 QUOTA = "CPUQuota"

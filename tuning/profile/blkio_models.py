@@ -10,7 +10,7 @@ from tuning.model.intent import BlockIo
 from tuning.profile import values
 from tuning.profile.qos_models import NamespacesOrAll
 from tuning.profile.section import Section
-from tuning.profile.values import AbsolutePath, AnyCase, Micros
+from tuning.profile.values import AbsolutePath, AnyCase, Micros, Switch
 
 Weight = Annotated[int, values.whole_number(1, 10000)]
 Bps = Annotated[int, values.io_limit(READ_BPS)]
@@ -114,6 +114,9 @@ class BlkioSection(Section):
     control: Optional[Annotated[Literal["auto", "iocost", "bfq"], AnyCase()]] = None
     """The mechanism that makes weights count; needed where neither is on yet. `auto` keeps one that
     is on, and otherwise takes BFQ for a spinning disk and iocost for flash."""
+    strict_guarantees: Switch = False
+    """BFQ gives the disk one request at a time, so that it cannot lose the weights. A disk that
+    serves many requests at once slows down. It needs `control: bfq`."""
     weights: Optional[WeightsSection] = None
     limits: LimitsSection = LimitsSection()
     latency: Optional[LatencySection] = None
@@ -125,6 +128,8 @@ class BlkioSection(Section):
         tuned = self.given("latency", "model")
         if tuned and self.control == BFQ:
             raise ValueError(f"`{tuned[0]}` is iocost's\nRemove it, or write `control: iocost`.")
+        if self.strict_guarantees and self.control != BFQ:
+            raise ValueError("`strictGuarantees` is BFQ's\nRemove it, or write `control: bfq`.")
         if not (tuned or self.weights or self.control or "limits" in self.model_fields_set):
             raise ValueError("this entry asks for nothing\nAdd `weights` or `limits`.")
         return self
@@ -142,6 +147,7 @@ class BlkioSection(Section):
             limits={pod_class: rates for pod_class, rates in limits.items() if rates},
             latency=self.latency.to_intent() if self.latency else None,
             model=dict(self.model or ()),
+            strict_guarantees=self.strict_guarantees,
         )
 
 

@@ -27,6 +27,8 @@ class DiskDriver(Driver):
         disk = target.name.removeprefix("/dev/")
         if not tree.disk_number(self._machine, disk):
             return None
+        if target.attribute == layout.BFQ_STRICT:
+            return self._machine.value(_strict_file(disk)) or None
         if target.attribute != layout.SCHEDULER:
             line = tree.device_line(self._machine, f"{tree.ROOT}/{target.attribute}", disk)
             if line and "ctrl=user" in line:
@@ -43,6 +45,10 @@ class DiskDriver(Driver):
 
     def write(self, target: Target, value: str | None) -> None:
         disk = layout.safe_name(target.name.removeprefix("/dev/"))
+        if target.attribute == layout.BFQ_STRICT:
+            if self.read(target):  # the file comes and goes with BFQ, and starts at 0
+                self._machine.write_kernel(_strict_file(disk), value or "0")
+            return
         if value is None:
             return
         if target.attribute != layout.SCHEDULER:
@@ -54,6 +60,10 @@ class DiskDriver(Driver):
         self._machine.write_kernel(f"/sys/block/{disk}/queue/scheduler", scheduler)
         if low_latency:
             self._machine.write_kernel(f"/sys/block/{disk}/queue/iosched/low_latency", low_latency)
+
+
+def _strict_file(disk: str) -> str:
+    return f"/sys/block/{disk}/queue/iosched/{layout.BFQ_STRICT}"
 
 
 class WeightDriver(CpusetDriver):

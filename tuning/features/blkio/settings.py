@@ -168,7 +168,7 @@ def _require_agreement(
     entry: BlockIo, place: Location, other: BlockIo, others_place: Location, key: str
 ) -> None:
     def for_the_disk(each: BlockIo) -> object:
-        return each.weights, each.control, each.latency, each.model
+        return each.weights, each.control, each.latency, each.model, each.strict_guarantees
 
     def disagreement(device: str, fix: str) -> InputError:
         cause = f"{other.name} and {entry.name} are both on {device}, and disagree"
@@ -218,6 +218,8 @@ def _knobs(
         target = layout.disk_target(disk, layout.IOCOST_MODEL)
         yield Setting(target, f"ctrl=user model=linear {figures}", f"the model of {entry.name}")
     yield Setting(layout.disk_target(disk, _KNOBS[control]), value, "makes I/O weights count")
+    if entry.strict_guarantees:
+        yield Setting(layout.disk_target(disk, layout.BFQ_STRICT), "1", "keeps BFQ to the weights")
 
 
 def _weights(

@@ -9,7 +9,7 @@ reserved:
 
 isolated:
   numaNodeCount: 1 # from the far end; or name them with `numaNodes: [1]`
-  # near: eth0 # start at this NIC's or disk's NUMA node instead
+  # near: eth0 # take this device's NUMA node instead; also a PCI address, or gpu
   # memory: exclusive # keep everything else off that node's memory too
 
 qos:

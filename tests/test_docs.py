@@ -69,7 +69,14 @@ def test_pages_named_in_code_and_profiles_exist():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("tutorial", 3), ("guides/block-io", 1), ("guides/low-latency", 1)]
+    ("name", "count"),
+    [
+        ("tutorial", 3),
+        ("guides/block-io", 1),
+        ("guides/low-latency", 1),
+        ("guides/gpu-node", 2),
+        ("guides/dpdk-node", 2),
+    ],
 )
 def test_offline_commands_print_what_the_page_shows(name, count, tmp_path, monkeypatch, capsys):
     """A line of `...` stands for any lines."""

@@ -368,3 +368,13 @@ def test_init_ci_renews_the_wheel_and_keeps_the_users_files(run):
     done = run("init --ci")
     assert (done.code, tree(".")) == (0, before)
     assert "Kept .pre-commit-config.yaml" in done.out
+
+
+def test_a_set_that_changes_numa_node_since_the_revision_is_named(run):
+    shutil.copy(WORKER, EDGE)
+    PROFILE.write_text("version: 1\npools: {reclaimed: {cpus: 4}}\n")
+    commit()
+    edit(PROFILE, "pools:", "reserved: {cpus: 2}\npools:")
+    (host,) = run(f"{AGAINST} --limit edge-1 --format json").hosts
+    assert "reclaimed moves from NUMA node 1 to NUMA node 0" in " ".join(host["warnings"])
+    assert "pools.reclaimed.numaNodes" in run(f"{AGAINST} --format markdown").out

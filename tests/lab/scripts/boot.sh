@@ -5,6 +5,7 @@
 #   CORES=4      cores per socket (default 3; always 2 sockets, 2 threads, 2 NUMA nodes)
 #   APPEND=...   extra kernel arguments
 #   DISKS="a b"  serial numbers of the blank disks, from vdb on (default: data)
+#   FAR_DEVICE=1 a virtio controller with no disks at 0000:81:00.0, on NUMA node 1
 #   FRESH=1      throw the guest's disks away first
 #   BOOT_SECONDS after which a guest that does not answer counts as hung (default 300)
 #   LOADVM=tag   resume from a snapshot made with: monitor.sh N savevm tag
@@ -23,6 +24,14 @@ for disk in ${DISKS:-data}; do
     disks+=(-device "virtio-blk-pci,drive=$disk,serial=$disk")
 done
 
+# These come last, so that no other device lands on the expander's bus.
+far=()
+if [ -n "${FAR_DEVICE:-}" ]; then
+    far+=(-device "pxb-pcie,id=far,bus=pcie.0,bus_nr=128,numa_node=1")
+    far+=(-device "pcie-root-port,id=far-port,bus=far,chassis=1")
+    far+=(-device "virtio-scsi-pci,bus=far-port")
+fi
+
 kernel=${KERNEL:-$(cat "$IMAGE/oldest-kernel")}
 start=(-kernel "$IMAGE/vmlinuz-$kernel" -initrd "$IMAGE/initrd-$kernel")
 start+=(-append "root=/dev/vda rw quiet $KERNEL_ARGUMENTS systemd.hostname=node$n ${APPEND:-}")
@@ -40,6 +49,7 @@ launch() {
         "${disks[@]}" \
         -netdev "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:$((SSH_PORT_BASE + n))-10.0.2.15:22" \
         -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci \
+        "${far[@]}" \
         -serial "file:log/node$n-console.log" -monitor "unix:run/node$n.monitor,server,nowait" \
         ${LOADVM:+-loadvm "$LOADVM"} -pidfile "$LAB_DIR/run/node$n.pid" -daemonize
 }

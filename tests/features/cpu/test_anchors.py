@@ -268,9 +268,8 @@ def test_huge_pages_that_multiply_are_named(intent):
 
 def test_a_live_plan_compares_with_what_the_node_holds(intent, node):
     held = intent("pools: {first: {cpuset: 0}, p: {cpus: 2, numaNodes: [1]}}")
-    kubelet = node.pid
-    node.apply(held)
-    assert (node.faults(), node.pid) == ({}, kubelet)
+    assert {each.impact.value for each in node.apply(held).changes} == {"live"}
+    assert node.faults() == {}
     snapshot, live = node.look()
 
     def warnings(wanted):

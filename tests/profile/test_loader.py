@@ -141,7 +141,7 @@ BAD = [
     ("extends: p.yaml", 2, "a cycle", "Remove"),
     ("extends: gone.yaml", 2, "no file gone.yaml", "relative"),
     ("extends: 5", 2, "no file 5", "relative"),
-    ("extends: [a, b]", 2, "not a list", "a path"),
+    ("extends: [{a: b}]", 2, "a list of paths", "a path"),
     ("reserved:\n\tcpus: 2", 3, "not valid YAML", "tabs"),
     ("```", 2, "not valid YAML", "Markdown"),
     ("a: \x01", 2, "control character", "Check"),

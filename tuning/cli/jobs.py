@@ -1,5 +1,6 @@
 """A job for each host, and its plan from a snapshot."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tuning.cli.targets import Target
@@ -10,32 +11,40 @@ from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
 from tuning.model.errors import InputError, Problem
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
-from tuning.profile.loader import Profile, load_profile
+from tuning.profile.documents import load_snapshot
+from tuning.profile.loader import Profile, ProfileLoader
 from tuning.profile.yaml_reader import error_at
 
 
-def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
-    """Raises InputError with the problems of all of them."""
+def host_profiles(hosts: list[Host]) -> dict[str, Profile]:
+    """By host, with its overrides. Raises InputError with the problems of all of them."""
     require_profiles_known(hosts)
-    profiles, problems = {}, []
-    for path, host in {host.profile: host for host in reversed(hosts)}.items():
+    loader, profiles, problems = ProfileLoader(), {}, []
+    firsts = {(host.profile, host.overrides): host for host in reversed(hosts)}
+    for (path, overrides), host in firsts.items():
         if path and host.source and not path.exists():
             fix = "Give a path relative to the inventory."
             problems.append(Problem("profile", f"there is no file {path}", fix, host.source))
         elif path:
             try:
-                profiles[path] = load_profile(path)
+                profiles[path, overrides] = loader.load(path, overrides)
             except InputError as error:
                 problems += error.problems
     if problems:
         raise InputError(*dict.fromkeys(problems))
-    return profiles
+    return {host.name: profiles[host.profile, host.overrides] for host in hosts if host.profile}
+
+
+def load_profiles(hosts: list[Host]) -> dict[Path, Profile]:
+    """By file, with no host's overrides."""
+    profiles = host_profiles([replace(host, overrides=()) for host in hosts])
+    return {host.profile: profiles[host.name] for host in hosts if host.profile}
 
 
 def jobs_for(hosts: list[Host], goal: Goal, allow_drain: bool) -> list[Job]:
-    profiles: dict[Path | None, Profile] = {}
+    profiles: dict[str, Profile] = {}
     if goal in (Goal.APPLY, Goal.VERIFY):
-        profiles.update(load_profiles(hosts).items())
+        profiles = host_profiles(hosts)
         for host in hosts:
             if host.profile is None:
                 key = "a `profile` (for Ansible, `nodetune_profile`)"
@@ -43,9 +52,21 @@ def jobs_for(hosts: list[Host], goal: Goal, allow_drain: bool) -> list[Job]:
                 fix = in_inventory if host.source else "Add -p PROFILE."
                 raise error_at(host.source, f"{host.name} has no profile", fix)
     return [
-        Job(host.name, goal, profiles.get(host.profile), allow_drain, host.sudo is not False)
+        Job(host.name, goal, profiles.get(host.name), allow_drain, host.sudo is not False)
         for host in hosts
     ]
+
+
+def reference_of(host: Host) -> Snapshot:
+    """Its group's reference snapshot, with a note that every plan from it shows."""
+    path = host.reference_snapshot
+    assert path, f"{host.name} has none"
+    if not path.is_file():
+        fix = "Give a snapshot's path, relative to the inventory."
+        raise error_at(host.source, f"there is no file {path}", fix, "referenceSnapshot")
+    snapshot = load_snapshot(path)
+    note = f"This is the reference snapshot {path}, and says nothing of a real host's state."
+    return replace(snapshot, note=" ".join(filter(None, [note, snapshot.note])))
 
 
 def examined_offline(
@@ -61,16 +82,25 @@ def examined_offline(
     So it may with `to_save`, and then the job's topology is the host's own.
     """
     examine = (Comparer(baseline) if baseline else Examiner()).examined
+    may_refer = goal is not Goal.SNAPSHOT  # or a copy would pass for a host's own
+    hosts = [host for host in hosts if may_refer or not host.is_stand_in]
     jobs = jobs_for(hosts, goal, False)
-    paths = [target.machine or target.snapshot_folder / f"{host.name}.json" for host in hosts]
+    paths = [target.snapshot_of(host.name) for host in hosts]
     earlier = baseline.profiles if baseline else {}
     shared: dict[str, Snapshot] = {}
     topologies: dict[str, Topology] = {}
     if len(hosts) > 1 and (only_to_show or to_save):
         shared = shared_snapshots(jobs, paths, earlier, examine, topologies if to_save else None)
-    snapshots = Snapshots()
+    snapshots, references = Snapshots(), dict[Path, Snapshot]()
     for index, (host, job, path) in enumerate(zip(hosts, jobs, paths)):
         try:
+            reference = host.reference_snapshot
+            if reference and may_refer and (host.is_stand_in or not path.exists()):
+                if reference not in references:
+                    references[reference] = reference_of(host)
+                jobs[index] = examine(job, references[reference])
+                jobs[index].found.is_reference = True
+                continue
             if target.offline and not path.exists():
                 cause = f"{host.name} has no snapshot at {path}"
                 fix = "Record one with `nodetune snapshot`."

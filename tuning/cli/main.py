@@ -3,6 +3,7 @@
 import importlib
 import io
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -15,6 +16,7 @@ from tuning.model.errors import HostError, InputError, Problem, few_lines
 # The commands of each module in `commands`.
 _MODULES = {
     "authoring": ("init", "validate", "schema"),
+    "show": ("show",),
     "reading": ("topology", "snapshot", "render", "verify"),
     "planning": ("plan",),
     "changing": ("apply", "deploy", "rollback", "remove", "pause", "resume"),
@@ -41,6 +43,23 @@ class _Commands(click.Group):
             module = importlib.import_module(f"tuning.cli.commands.{_COMMANDS[name]}")
             self.add_command(getattr(module, _FUNCTIONS.get(name, name)), name)
         return super().get_command(ctx, cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            for option in _repeated(command, rest):
+                print(f"! {option} is given more than once. Only the last counts.", file=sys.stderr)
+        return name, command, rest
+
+
+def _repeated(command: click.Command, arguments: list[str]) -> list[str]:
+    """The options of which click drops a value."""
+    parser = command.make_parser(click.Context(command, resilient_parsing=True))
+    counts = Counter(parser.parse_args(list(arguments))[2])
+    options = (each for each in counts if isinstance(each, click.Option) and counts[each] > 1)
+    return [max(each.opts, key=len) for each in options if not (each.multiple or each.is_flag)]
 
 
 @click.group(
@@ -97,8 +116,9 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
         where = error.filename or "a file could not be read or written"
         fix = "Check the path, its permissions and the free space."
         message = str(Problem("", str(error.strerror or error), fix, str(where)))
-    wants_json = "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
-    output = Output("json" if wants_json else "text")
+    words = [part for each in arguments for part in each.split("=", 1)]
+    formats = [value for option, value in pairwise(words) if option == "--format"]
+    output = Output("json" if formats[-1:] == ["json"] else "text")
     output.tell([styled(message)])
     output.document(error=message, **{"nodes" if about_nodes else "hosts": []})
     return code

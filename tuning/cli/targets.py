@@ -2,9 +2,10 @@
 
 import functools
 import getpass
+import os
 import socket
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,28 @@ import click
 
 from tuning.cli.options import Command, flag, path_option, taken, with_options
 from tuning.cli.output import Output
-from tuning.fleet.inventory.formats import SNAPSHOTS, ansible_tree, inventory_home, read_hosts
+from tuning.fleet.inventory.formats import SNAPSHOTS, Warn, ansible_tree, inventory_home, read_hosts
 from tuning.fleet.inventory.hosts import Host, parse_host, select, with_default_profile
-from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, recorded_nodes
+from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, record_path, recorded_nodes
 from tuning.fleet.inventory.passwords import DEFAULT_VARIABLE, Password
 from tuning.model.errors import HostError, refusal
 from tuning.profile.yaml_reader import error_at
 
 DEFAULT_INVENTORY = Path("inventory/hosts.yaml")
+FolderFinder = Callable[[Path, NodeQuery], Mapping[str, str] | None]  # with its snapshots' folder
 _OPTIONS = (
     path_option(
-        "-i", "--inventory", help=f"An inventory, ours or Ansible's. [default: {DEFAULT_INVENTORY}]"
+        "-i",
+        "--inventory",
+        multiple=True,
+        help=f"An inventory, ours or Ansible's; or several. [default: {DEFAULT_INVENTORY}]",
     ),
-    click.option("--limit", multiple=True, metavar="PATTERN", help="Only these hosts or groups."),
+    click.option(
+        "--limit",
+        multiple=True,
+        metavar="PATTERN",
+        help="Only these hosts or groups. `!` leaves out, and `&` narrows.",
+    ),
     flag("--offline", help="Use the snapshots beside the inventory."),
     path_option("-p", "--profile", help="A profile, for one machine or Ansible's inventory."),
     click.option("--host", metavar="[USER@]ADDRESS[:PORT]", help="One machine, over SSH."),
@@ -47,10 +57,24 @@ class Target:
     local: bool
     machine: Path | None
     ask_sudo_password: bool = False
+    more_inventories: tuple[Path, ...] = ()
+    # Each host's inventory, once the hosts are read.
+    origins: dict[str, Path] = field(default_factory=dict, init=False, compare=False)
     # What each selector found, once the hosts are read.
     nodes: dict[NodeQuery, Mapping[str, str]] = field(
         default_factory=dict, init=False, compare=False
     )
+    node_folders: dict[NodeQuery, Path] = field(default_factory=dict, init=False, compare=False)
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Target":
+        """Takes its own out of a command's."""
+        given = taken(cls, options)
+        by_file: dict[str, Path] = {}
+        for path in given.pop("inventory"):
+            by_file.setdefault(os.path.realpath(path), path)
+        first, *more = list(by_file.values()) or [None]
+        return cls(first, **given, more_inventories=tuple(filter(None, more)))
 
     @property
     def is_one_machine(self) -> bool:
@@ -62,12 +86,27 @@ class Target:
 
     @functools.cached_property
     def inventory_path(self) -> Path:
-        """A file or a folder."""
+        """The first: a file or a folder."""
         return self.inventory or DEFAULT_INVENTORY
 
+    @property
+    def inventory_paths(self) -> tuple[Path, ...]:
+        return self.inventory_path, *self.more_inventories
+
     @functools.cached_property
+    def snapshot_folders(self) -> dict[Path, Path]:
+        """By inventory."""
+        return {path: inventory_home(path) / SNAPSHOTS for path in self.inventory_paths}
+
+    @property
     def snapshot_folder(self) -> Path:
-        return inventory_home(self.inventory_path) / SNAPSHOTS
+        return self.snapshot_folders[self.inventory_path]
+
+    def snapshot_folder_of(self, host: str) -> Path:
+        return self.snapshot_folders[self.origins.get(host, self.inventory_path)]
+
+    def snapshot_of(self, host: str) -> Path:
+        return self.machine or self.snapshot_folder_of(host) / f"{host}.json"
 
     def check(self) -> None:
         given = [self.host is not None, self.local, self.machine is not None]
@@ -75,7 +114,7 @@ class Target:
             fix = "Use one of -i, --host, --local and --machine. --limit and --offline go with -i."
             raise refusal("", "more than one target is given", fix)
         if self.profile and not (
-            self.is_one_machine or (self.inventory and ansible_tree(self.inventory_path))
+            self.is_one_machine or (self.inventory and any(map(ansible_tree, self.inventory_paths)))
         ):
             fix = "Add --host, --local or --machine. An inventory names its own profiles."
             raise refusal("-p", "a profile needs a machine", fix)
@@ -91,15 +130,60 @@ class Target:
 
     def hosts(self, output: Output, may_use_records: bool = False) -> tuple[list[Host], list[Host]]:
         """Those that --limit chooses, and all. Records can stand in for a cluster that is down."""
-        if self.is_one_machine:
-            everyone = [_one_machine(self)]
-        else:
-            everyone = _inventory(self, output, may_use_records)
+        finder = functools.partial(_find_nodes, self, output.warn, may_use_records)
+        everyone = self._read(finder, output)
         chosen = select(everyone, self.limit)
+        if not self.offline:
+            if all(host.is_stand_in for host in chosen):
+                cause = f"no host is selected: {chosen[0].name} is no machine"
+                raise error_at(chosen[0].source, cause, "Plan it with --offline.")
+            chosen, everyone = ([h for h in hs if not h.is_stand_in] for hs in (chosen, everyone))
         if self.ask_sudo_password and not self.is_recorded:
             password = _asked_password()
             chosen = [replace(host, sudo_password=password) for host in chosen]
         return chosen, everyone
+
+    def written_hosts(self, output: Output) -> list[Host]:
+        """Those that --limit chooses, from files alone. Unrecorded Nodes get a stand-in."""
+
+        def find_nodes(folder: Path, query: NodeQuery) -> Mapping[str, str] | None:
+            return recorded_nodes(folder, query) if record_path(folder, query).exists() else None
+
+        return select(self._read(find_nodes, output), self.limit)
+
+    def read_inventory(
+        self, path: Path, find_nodes: FolderFinder, warn: Warn, copy: Path | None = None
+    ) -> list[Host]:
+        """One inventory's hosts and stand-ins; or those of its `copy` from another revision."""
+        read = copy or path
+        finder = functools.partial(find_nodes, inventory_home(read) / SNAPSHOTS)
+        hosts = read_hosts(read, finder, warn, True)
+        if self.profile and (not self.more_inventories or ansible_tree(read)):
+            hosts = with_default_profile(hosts, self.profile)
+        if self.more_inventories:  # environments have groups of the same name
+            number = self.inventory_paths.index(path) + 1
+            hosts = [replace(h, name=f"{h.name}-{number}") if h.is_stand_in else h for h in hosts]
+        return hosts
+
+    def _read(self, find_nodes: FolderFinder, output: Output) -> list[Host]:
+        if self.is_one_machine:
+            return [_one_machine(self)]
+        if self.inventory is None and not DEFAULT_INVENTORY.exists():
+            fix = "Use -i, --host, --local or --machine, or start with `nodetune init`."
+            raise refusal("", f"no target is given, and there is no {DEFAULT_INVENTORY}", fix)
+        everyone: dict[str, Host] = {}
+        for path in self.inventory_paths:
+            hosts = self.read_inventory(path, find_nodes, output.warn)
+            if not hosts:
+                fix = "Add some under a group's `hosts`."
+                raise error_at(str(path), "there are no hosts", fix, "groups")
+            for host in hosts:
+                if (first := everyone.setdefault(host.name, host)) is not host:
+                    cause = f"{host.name} is in two inventories: here, and at {first.source}"
+                    fix = "Keep it in one, or give one -i at a time. Machines need their own names."
+                    raise error_at(host.source, cause, fix)
+                self.origins[host.name] = path
+        return list(everyone.values())
 
 
 def target_options(command: Command) -> Command:
@@ -107,7 +191,7 @@ def target_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def gathered(**options: Any) -> int:
-        target = Target(**taken(Target, options))
+        target = Target.from_options(options)
         target.check()
         return command(target=target, **options)
 
@@ -127,35 +211,25 @@ def _one_machine(target: Target) -> Host:
         raise refusal("--host", str(error), fix) from None
 
 
-def _inventory(target: Target, output: Output, may_use_records: bool) -> list[Host]:
-    if target.inventory is None and not DEFAULT_INVENTORY.exists():
-        fix = "Use -i, --host, --local or --machine, or start with `nodetune init`."
-        raise refusal("", f"no target is given, and there is no {DEFAULT_INVENTORY}", fix)
-
-    warn = output.warn
-
-    def find_nodes(query: NodeQuery) -> Mapping[str, str]:
-        if target.offline:
-            target.nodes[query] = recorded_nodes(target.snapshot_folder, query)
-        else:
-            use_gevent()
-            try:
-                target.nodes[query] = ask_cluster(query)
-            except HostError as error:
-                if not may_use_records:
-                    raise
-                warn(str(error).partition("\n")[0])
-                target.nodes[query] = recorded_nodes(target.snapshot_folder, query)
-                warn(f"Using the recorded Nodes of {query.group}, which may be out of date.")
-        if not target.nodes[query]:
-            warn(f"No Node matches the selector of {query.group}: {query.selector}")
-        return target.nodes[query]
-
-    hosts = read_hosts(target.inventory_path, find_nodes, warn)
-    if not hosts:
-        fix = "Add some under a group's `hosts`."
-        raise error_at(str(target.inventory_path), "there are no hosts", fix, "groups")
-    return with_default_profile(hosts, target.profile) if target.profile else hosts
+def _find_nodes(
+    target: Target, warn: Warn, may_use_records: bool, folder: Path, query: NodeQuery
+) -> Mapping[str, str]:
+    if target.offline:
+        nodes = recorded_nodes(folder, query)
+    else:
+        use_gevent()
+        try:
+            nodes = ask_cluster(query)
+        except HostError as error:
+            if not may_use_records:
+                raise
+            warn(str(error).partition("\n")[0])
+            nodes = recorded_nodes(folder, replace(query, has_reference=False))
+            warn(f"Using the recorded Nodes of {query.group}, which may be out of date.")
+    if not nodes and not (target.offline and query.has_reference):
+        warn(f"No Node matches the selector of {query.group}: {query.selector}")
+    target.nodes[query], target.node_folders[query] = nodes, folder
+    return nodes
 
 
 def use_gevent() -> None:

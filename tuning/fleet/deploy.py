@@ -28,9 +28,10 @@ from tuning.fleet.views import plan as display
 from tuning.fleet.views.rollout import blocker_lines, disruption_lines, left_out_lines
 from tuning.model.errors import InputError
 from tuning.model.wire import Result
-from tuning.profile.loader import load_profile
+from tuning.profile.layers import Overrides, as_written
+from tuning.profile.loader import ProfileLoader
 
-_load_profile = functools.cache(load_profile)
+_load_profile = ProfileLoader().load
 _RULES: dict[str, Any] = {
     "max_failures": lambda text: parse_share(text, 0),
     "soak": lambda text: parse_time(text, may_be_zero=True),
@@ -147,13 +148,22 @@ def _setting(name: str, parse: Callable[[str], Any]) -> Any:
         raise DeployError(f"{current_host.name}: nodetune_{name}: {error}") from None
 
 
+def _overrides(name: str, given: Any) -> tuple[Overrides, ...]:
+    """`pyinfra_groups` gives an inventory's. Other host data holds a dictionary."""
+    if given is None:
+        return ()
+    if isinstance(given, tuple) and all(isinstance(each, Overrides) for each in given):
+        return given
+    return (Overrides.of(as_written(given), {"": f"nodetune_overrides of {name}"}),)
+
+
 def _job_from_host_data(profile: str | os.PathLike[str] | None, allow_drain: bool) -> Job:
     name, data = current_host.name, current_host.data
     path = profile or data.get("nodetune_profile")
     if not path:
         raise DeployError(f"{name} has no profile. Set `nodetune_profile` in its data.")
     try:
-        loaded = _load_profile(Path(path))
+        loaded = _load_profile(Path(path), _overrides(name, data.get("nodetune_overrides")))
     except InputError as error:
         raise DeployError(str(error)) from None
     allowed = _setting("allow", lambda text: parse_words(text, (DRAIN, REBOOT))) or ()

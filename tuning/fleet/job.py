@@ -78,6 +78,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     noise: NoiseReport | None = None
+    is_reference: bool = False  # the snapshot is its group's, and no reading of this host
 
 
 @dataclass

@@ -126,16 +126,17 @@ def least_stale_after(period: float) -> float:
     return round(STALE_ROUNDS * period, 6)  # or three times 0.1 would exceed 0.3
 
 
-def with_switches_read(document: Document) -> Document:
+def with_switches_read(document: Document, has_base: bool = False) -> Document:
     """One file, with `true` as `{}` and `false` as null, so that they merge as those do.
 
     A key with no value looks like "on" and is null, so it is refused. A null that is written
     out may remove what a base has.
     """
     section, problems = document.data.get("colocation", False), list(document.problems)
+    has_base |= "extends" in document.data
 
     def is_empty(field: str, value: Any) -> bool:
-        return value is None and (field in document.blanks or "extends" not in document.data)
+        return value is None and (field in document.blanks or not has_base)
 
     def refuse(field: str, cause: str, fix: str) -> None:
         problems.append(Problem(field, cause, fix, document.source_of(field)))

@@ -1,32 +1,34 @@
-"""A profile file, with everything that it extends, as an intent."""
+"""A profile file, with everything that it extends and a host's overrides, as an intent."""
 
-import os
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from tuning.features.cpu.settings import require_no_partition
 from tuning.features.kubelet.rules import option_clashes
 from tuning.model.errors import InputError, Problem
 from tuning.model.idset import format_list
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, REST, SHARED, Intent, Size
-from tuning.profile.colocation_models import least_stale_after, with_switches_read
+from tuning.profile.bases import MAX_EXTENDS, with_bases
+from tuning.profile.colocation_models import least_stale_after
 from tuning.profile.kernel_models import kernel_contradictions
+from tuning.profile.layers import Overrides, Value, leaves, merged
 from tuning.profile.models import ProfileFile
 from tuning.profile.qos_models import GRANTED_CLASSES
 from tuning.profile.section import nearest, validated
-from tuning.profile.yaml_file import Document, load_yaml
-from tuning.profile.yaml_reader import error_at
+from tuning.profile.yaml_file import Document
 
-MAX_EXTENDS = 16
+__all__ = ["MAX_EXTENDS", "Profile", "ProfileLoader", "load_profile"]
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str
     intent: Intent
-    document: Document
+    document: Document  # with the overrides merged in
+    overrides: tuple[Overrides, ...] = ()
+    files: Document | None = None  # without them
 
     def locate(self, error: InputError, host: str = "") -> InputError:
         """The same problems, each with its line in this profile."""
@@ -34,43 +36,64 @@ class Profile:
         for each in error.problems:
             source = each.source or self.document.source_of(each.field)
             problems.append(replace(each, source=source, cause=each.cause + where))
-        return InputError(*problems)
+        return InputError(*(_naming(self.overrides, each) for each in problems))
+
+    def values(self, with_overrides: bool = True) -> dict[str, Value]:
+        """By dotted key, each value as it was written, and where."""
+        document = self.document if with_overrides else self.files or self.document
+        overridden = _lines_of(self.overrides)
+        written = {key: each for key, each in document.data.items() if key != "extends"}
+        found = ((key, value, document.source_of(key)) for key, value in leaves(written))
+        return {key: Value(value, source, source in overridden) for key, value, source in found}
 
 
-def load_profile(path: Path) -> Profile:
-    document = _with_bases(path, [])
-    profile = Profile(path.stem, _intent(validated(ProfileFile, document), path.stem), document)
+class ProfileLoader:
+    """Reads a profile once. Hosts with the same profile and overrides get the same object."""
+
+    def __init__(self) -> None:
+        self._files = functools.cache(with_bases)
+        self.load = functools.cache(self._load)
+
+    def _load(self, path: Path, overrides: tuple[Overrides, ...]) -> Profile:
+        files = self._files(path)
+        document = functools.reduce(merged, (each.document for each in overrides), files)
+        document = replace(document, sources={**document.sources, "": files.sources[""]})
+        try:
+            return replace(_checked(path.stem, document), overrides=overrides, files=files)
+        except InputError as error:
+            own = self._faults(path) if overrides else ()
+            named = (each if each in own else _naming(overrides, each) for each in error.problems)
+            raise InputError(*named) from None
+
+    def _faults(self, path: Path) -> tuple[Problem, ...]:
+        try:
+            self.load(path, ())
+        except InputError as error:
+            return error.problems
+        return ()
+
+
+def load_profile(path: Path, overrides: Sequence[Overrides] = ()) -> Profile:
+    return ProfileLoader().load(path, tuple(overrides))
+
+
+def _checked(name: str, document: Document) -> Profile:
+    profile = Profile(name, _intent(validated(ProfileFile, document), name), document)
     if problems := list(_contradictions(profile.intent)):
         raise profile.locate(InputError(*problems))
     return profile
 
 
-def _with_bases(path: Path, chain: list[Path]) -> Document:
-    document = with_switches_read(load_yaml(path))
-    base = document.data.get("extends")
-    if type(base) not in (str, int):  # absent, or validation will refuse it
-        return document
-    chain, source = [*chain, path], document.source_of("extends")
-    base_path = Path(os.path.normpath(path.parent / str(base).strip()))
-    if not os.path.isfile(base_path):
-        fix = "Give a path relative to this profile."
-        raise error_at(source, f"there is no file {base_path}", fix, "extends")
-    if any(base_path.samefile(each) for each in chain):
-        cycle = " → ".join(map(str, [*chain, base_path]))
-        raise error_at(source, f"a cycle: {cycle}", "Remove one of these `extends`.", "extends")
-    if len(chain) >= MAX_EXTENDS:
-        cause = f"more than the limit of {MAX_EXTENDS} profiles in a chain"
-        raise error_at(source, cause, "Merge some.", "extends")
-    parent = _with_bases(base_path, chain)
-    data, sources = _merged(parent.data, document.data), {**parent.sources, **document.sources}
-    return Document(data, sources, parent.problems + document.problems)
+def _lines_of(overrides: Sequence[Overrides]) -> set[str]:
+    return {source for each in overrides for source in each.document.sources.values()}
 
 
-def _merged(base: Any, own: Any) -> Any:
-    """A null stays until validation, which must see a misspelt key even if it has no value."""
-    if not (isinstance(base, dict) and isinstance(own, dict)):
-        return own
-    return {**base, **{key: _merged(base.get(key), value) for key, value in own.items()}}
+def _naming(overrides: Sequence[Overrides], problem: Problem) -> Problem:
+    """An override can cause a fault at a line of the profile, which is right by itself."""
+    if not overrides or problem.source in _lines_of(overrides):
+        return problem
+    places = ", ".join(each.source for each in overrides)
+    return replace(problem, fix=f"{problem.fix}\nThis is with the overrides at {places}.".strip())
 
 
 def _intent(file: ProfileFile, name: str) -> Intent:

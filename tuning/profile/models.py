@@ -237,8 +237,9 @@ class ProfileFile(Section):
 
     version: values.Version
     """The format's version."""
-    extends: Optional[values.LocalPath] = None
-    """A profile to build on, relative to this one. Maps merge, lists replace, and null removes."""
+    extends: Optional[values.LocalPaths] = None
+    """Profiles to build on, relative to this one; later ones win. Maps merge, lists replace, and
+    null removes."""
     reserved: ReservedSection = ReservedSection()
     isolated: Optional[IsolatedSection] = None
     pools: dict[PoolName, PoolSection] = Field(default_factory=dict)

@@ -46,7 +46,7 @@ class Section(BaseModel):
     def require_one_of(self, *names: str, optional: bool = False) -> None:
         given = self.given(*names)
         if len(given) > 1:
-            fix = "Keep one. To drop one that comes through `extends`, set it to null."
+            fix = "Keep one. To drop one from a base or under `overrides`, set it to null."
             raise ValueError(f"{' and '.join(given)} cannot be used together\n{fix}")
         if not given and not optional:
             fix = f"Add one of: {', '.join(map(to_camel, names))}."
@@ -82,7 +82,7 @@ def validated(model: type[M], document: Document) -> M:
 
 def _place(problem: Problem) -> tuple[str, int]:
     file, _, line = problem.source.rpartition(":")
-    return file, int(line)
+    return file, int(line) if line.isdigit() else 0  # pyinfra's host data has no lines
 
 
 def _problem(model: type[BaseModel], error: ErrorDetails, document: Document) -> Problem:

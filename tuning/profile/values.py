@@ -244,6 +244,10 @@ def _local_path(value: Any) -> str:
     return text
 
 
+def _local_paths(value: Any) -> list[str]:
+    return [_local_path(each) for each in (value if isinstance(value, list) else [value])]
+
+
 def _plain_folder(value: Any) -> str:
     path = _absolute_path(value)
     if not is_safe_path(path) or path.startswith(("/proc", "/sys", "/dev", "/tmp", "/var/tmp")):
@@ -303,5 +307,6 @@ Devices = Annotated[
 Micros = Annotated[int, micros(50, "50us")]
 AbsolutePath = Annotated[str, Reader(_absolute_path, "path", type="string", pattern="^/")]
 LocalPath = Annotated[str, Reader(_local_path, "path", type="string")]
+LocalPaths = Annotated[list[str], Reader(_local_paths, "paths", type=["string", "array"])]
 PlainFolder = Annotated[str, Reader(_plain_folder, "path", type="string", pattern="^/")]
 MetricsAddress = Annotated[str, Reader(_metrics_address, "address", type=[*_SCALAR, "boolean"])]

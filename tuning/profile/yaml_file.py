@@ -171,11 +171,12 @@ class _OwnYaml(YamlReader):
                 raise error_at(source, "a key must be a plain word", fix)
             name = f"{field}.{key.value}".removeprefix(".")
             if _is_merge(key):
-                for parent in value.value if isinstance(value, SequenceNode) else [value]:
+                # The first parent wins, so it is read last, and its lines stay.
+                for parent in value.value[::-1] if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(parent, MappingNode):
                         fix = "Point it at a mapping."
                         raise error_at(source, "`<<` merges only keys and values", fix)
-                    inherited = {**self.plain(parent, field, depth + 1), **inherited}
+                    inherited |= self.plain(parent, field, depth + 1)
             elif key.value in own:
                 cause = f"duplicate key, first on line {self.sources[name].rpartition(':')[2]}"
                 self.problems.append(Problem(name, cause, "Keep one of the two.", source))

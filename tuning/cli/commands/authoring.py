@@ -14,12 +14,11 @@ import click
 
 import tuning
 from tuning.cli.documents import BAD_INPUT, DONE
-from tuning.cli.jobs import load_profiles
+from tuning.cli.jobs import host_profiles, reference_of
 from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
 from tuning.fleet.inventory.formats import ansible_tree, read_hosts
 from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
-from tuning.fleet.inventory.node_groups import NodeQuery
 from tuning.model.errors import InputError, Problem
 from tuning.profile.loader import load_profile
 from tuning.profile.models import ProfileFile
@@ -96,17 +95,15 @@ def validate(files: tuple[Path, ...], output: Output) -> int:
     return BAD_INPUT if any(errors.values()) else DONE
 
 
-def _stand_in_node(query: NodeQuery) -> dict[str, str]:
-    """With no cluster, one made-up member still gets a group's profile checked."""
-    name = f"node.{query.group.encode().hex()[:200]}"
-    return {name: name}
-
-
 def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
     try:
         if path.is_dir() or ansible_tree(path) or is_inventory(load_yaml(path)):
-            hosts = read_hosts(path, _stand_in_node, output.warn)
-            load_profiles(hosts)
+            # With no cluster, a stand-in still gets a selector's profile checked.
+            hosts = read_hosts(path, lambda _: None, output.warn, with_stand_ins=True)
+            host_profiles(hosts)
+            for host in hosts:
+                if host.is_stand_in and host.reference_snapshot:
+                    reference_of(host)
             for each in dict.fromkeys(each for host in hosts for each in host.unknown_access):
                 output.warn(f"{each.source}: {each.field}: {each.cause}. Only --offline will work.")
         else:

@@ -14,8 +14,7 @@ from tuning.cli.jobs import examined_offline
 from tuning.cli.options import diff_option, flag, formats_option, path_option, verbose_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
-from tuning.fleet.inventory.formats import SNAPSHOTS, inventory_home, read_hosts
-from tuning.fleet.inventory.hosts import Host, with_default_profile
+from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.inventory.node_groups import recorded_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
@@ -24,7 +23,8 @@ from tuning.fleet.offline.revision import Revision, checked_out
 from tuning.fleet.views import alike, markdown, set_lists
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.model.errors import HostError, InputError, refusal
-from tuning.profile.loader import Profile, load_profile
+from tuning.profile.layers import Overrides
+from tuning.profile.loader import Profile, ProfileLoader
 
 _LISTS = {"env": set_lists.env, "values": set_lists.values}
 
@@ -121,37 +121,41 @@ def read_baseline(name: str, target: Target, hosts: Sequence[Host]) -> Baseline:
     if anchor is None:
         raise refusal("--against", "a comparison needs a profile", "Add -p PROFILE.")
     notes: list[str] = []
+    loader = ProfileLoader()
     with checked_out(name, anchor) as revision:
 
         def note(error: InputError) -> None:
             notes.append(revision.described(str(error).partition("\n")[0]))
 
         @functools.cache
-        def profile_then(path: Path) -> Profile | None:
+        def profile_then(path: Path, overrides: tuple[Overrides, ...]) -> Profile | None:
             if revision.then(path) == path and not path.is_relative_to(revision.copy):
                 notes.append(f"{path} is outside the repository, so it counts as unchanged.")
             try:
-                return load_profile(revision.then(path))
+                return loader.load(revision.then(path), overrides)
             except InputError as error:
                 note(error)
                 return None
 
-        try:
-            earlier = hosts if target.is_one_machine else _hosts_then(revision, target)
-        except InputError as error:
-            note(error)
-            earlier = []
+        earlier = list(hosts) if target.is_one_machine else []
+        for inventory in () if target.is_one_machine else target.inventory_paths:
+            try:
+                earlier += _hosts_then(revision, target, inventory)
+            except InputError as error:
+                note(error)
         profiles = {
-            host.name: profile_then(host.profile) if host.profile else None for host in earlier
+            host.name: profile_then(host.profile, host.overrides)
+            if host.profile and not host.unknown_profile
+            else None
+            for host in earlier
         }
     present = {host.name for host in hosts}
     left = tuple(each for each, profile in profiles.items() if profile and each not in present)
-    return Baseline(name, profiles, left, tuple(notes))
+    return Baseline(name, profiles, left, tuple(dict.fromkeys(notes)))
 
 
-def _hosts_then(revision: Revision, target: Target) -> list[Host]:
-    path = revision.then(target.inventory_path)
+def _hosts_then(revision: Revision, target: Target, inventory: Path) -> list[Host]:
+    path = revision.then(inventory)
     if not path.exists():
-        raise refusal("", f"{revision.name} has no {target.inventory_path}.")
-    finder = functools.partial(recorded_nodes, inventory_home(path) / SNAPSHOTS)
-    return with_default_profile(read_hosts(path, finder, lambda _: None), target.profile)
+        raise refusal("", f"{revision.name} has no {inventory}.")
+    return target.read_inventory(inventory, recorded_nodes, lambda _: None, copy=path)

@@ -17,7 +17,7 @@ from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
 from tuning.features.pods.capacity import OVERSOLD
 from tuning.features.pods.placements import table_lines
-from tuning.fleet.inventory.node_groups import record_nodes
+from tuning.fleet.inventory.node_groups import record_nodes, require_own_records
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import export
 from tuning.fleet.offline.left_out import LeftOut, left_out
@@ -55,15 +55,14 @@ def topology(target: Target, output: Output) -> int:
 def snapshot(target: Target, folder: Path | None, output: Output) -> int:
     """Record hosts, for planning offline."""
     with examined(target, Goal.SNAPSHOT, output) as (jobs, _):
+        homes = {query: folder or home for query, home in target.node_folders.items()}
+        require_own_records(homes)
         files = {
-            job.name: export.write_snapshot(job, folder or target.snapshot_folder)
+            job.name: export.write_snapshot(job, folder or target.snapshot_folder_of(job.name))
             for job in jobs
             if job.found.snapshot
         }
-    groups = [
-        record_nodes(folder or target.snapshot_folder, query, nodes)
-        for query, nodes in target.nodes.items()
-    ]
+    groups = [record_nodes(homes[query], query, nodes) for query, nodes in target.nodes.items()]
     output.show(f"Wrote {path}" for path in [*files.values(), *groups])
     output.document(hosts=[{**host_entry(job), "file": files.get(job.name)} for job in jobs])
     return _finish(jobs, output)

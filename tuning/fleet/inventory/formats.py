@@ -65,11 +65,13 @@ def ansible_tree(path: Path, warn: Warn = lambda _: None) -> Tree | None:
     return tree if [file for file in _files(path, set()) if _add_member(tree, file, warn)] else None
 
 
-def read_hosts(path: Path, find_nodes: NodeFinder, warn: Warn) -> list[Host]:
+def read_hosts(
+    path: Path, find_nodes: NodeFinder, warn: Warn, with_stand_ins: bool = False
+) -> list[Host]:
     """`path` is a file or a folder."""
     if tree := ansible_tree(path, warn):
         return hosts_of(tree, inventory_home(path), warn)
-    return load_inventory(inventory_file(path), find_nodes)
+    return load_inventory(inventory_file(path), find_nodes, with_stand_ins)
 
 
 def _usual_files(folder: Path) -> list[Path]:

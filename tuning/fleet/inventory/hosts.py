@@ -11,10 +11,13 @@ from typing import Annotated, Any, Literal, Optional
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from tuning.fleet.inventory.limits import limited
 from tuning.fleet.inventory.node_groups import NodeFinder, NodeQuery, ask_cluster
+from tuning.fleet.inventory.overrides import InventoryOverrides, Rank
 from tuning.fleet.inventory.passwords import Password
-from tuning.fleet.inventory.ranges import RANGE, count_of, expand, matching_names
-from tuning.model.errors import InputError, Problem, refusal
+from tuning.fleet.inventory.ranges import RANGE, count_of, expand
+from tuning.model.errors import InputError, Problem
+from tuning.profile.layers import Overrides
 from tuning.profile.section import Section, validated
 from tuning.profile.values import (
     AnyCase,
@@ -26,6 +29,7 @@ from tuning.profile.values import (
     whole_number,
 )
 from tuning.profile.yaml_file import Document, load_yaml
+from tuning.profile.yaml_reader import error_at
 
 MAX_HOSTS = 100_000
 _NAME = r"[A-Za-z0-9_:][A-Za-z0-9_.:%-]*"
@@ -69,6 +73,8 @@ class Access(Section):
 
     profile: Optional[LocalPath] = None
     """The profile, relative to the inventory."""
+    overrides: Optional[Annotated[Any, Reader(lambda value: value, "keys", type="object")]] = None
+    """Any of a profile's keys, [laid over it](#overrides)."""
     user: Optional[Annotated[str, matching(_USER, "a user name")]] = None
     """The SSH user."""
     port: Optional[Annotated[int, whole_number(1, 65535)]] = None
@@ -104,7 +110,7 @@ class Access(Section):
         return self
 
 
-_ACCESS_KEYS = set(Access.model_fields)
+_ACCESS_KEYS = set(Access.model_fields) - {"overrides"}
 
 
 class HostEntry(Access):
@@ -131,6 +137,9 @@ class Group(Access):
     """Also the cluster's Nodes with these labels, as for `kubectl get nodes -l`."""
     node_address: Annotated[_AddressKind, AnyCase()] = "InternalIP"
     """Which of such a Node's addresses to connect to."""
+    reference_snapshot: Optional[LocalPath] = None
+    """A snapshot that [stands in](#nodes-that-do-not-exist-yet), offline, for the group's future
+    nodes."""
 
 
 class InventoryFile(Section):
@@ -166,9 +175,13 @@ class Host:
     # Templates that only Ansible could fill in. Each is an error where its value is needed.
     unknown_profile: Optional[Problem] = None
     unknown_access: tuple[Problem, ...] = ()
+    overrides: tuple[Overrides, ...] = ()  # from the weakest
+    reference_snapshot: Optional[Path] = None  # used offline, where it has none of its own
+    is_stand_in: bool = False  # for a group's future or unlisted nodes: it is no machine
 
 
-_INHERITED = [each.name for each in fields(Host) if each.name not in ("name", "groups", "source")]
+_OWN = ("name", "groups", "source", "overrides", "is_stand_in")
+_INHERITED = [each.name for each in fields(Host) if each.name not in _OWN]
 
 
 def _is_address(text: str) -> bool:
@@ -193,47 +206,117 @@ def is_inventory(document: Document) -> bool:
     return bool({"groups", "defaults", "hosts"} & set(document.data))
 
 
-def load_inventory(path: Path, find_nodes: NodeFinder = ask_cluster) -> list[Host]:
+def load_inventory(
+    path: Path, find_nodes: NodeFinder = ask_cluster, with_stand_ins: bool = False
+) -> list[Host]:
     document = load_yaml(path)
     inventory = validated(InventoryFile, document)
-    hosts: dict[str, Host] = {}
-    problems: list[Problem] = []
-    listed = 0
-    defaults = _access([inventory.defaults], path.parent)
-    for group_name, group in inventory.groups.items():
-        place = f"groups.{group_name}"
+    reader = _Reader(document, path.parent, inventory.defaults)
+    for name, group in inventory.groups.items():
+        reader.add_group(name, group, find_nodes)
+    return [host for host in reader.hosts() if with_stand_ins or not host.is_stand_in]
+
+
+class _Reader:
+    """Gathers an inventory's hosts, and all of its problems."""
+
+    def __init__(self, document: Document, home: Path, defaults: Access) -> None:
+        self._document, self._home, self._defaults = document, home, defaults
+        self._overrides = InventoryOverrides(document)
+        self._hosts: dict[str, Host] = {}
+        self._problems: dict[str, Problem] = {}  # the first of each entry
+        self._listed = 0
+
+    def add_group(self, name: str, group: Group, find_nodes: NodeFinder) -> None:
+        place, access = f"groups.{name}", _access([group], self._home)
         entries = [(f"{place}.hosts.{index}", entry) for index, entry in enumerate(group.hosts)]
+        stand_in = None
         if group.selector:
             field = f"{place}.selector"
-            access = _access([inventory.defaults, group], path.parent)
-            cluster = access.get("kubeconfig"), access.get("context")
-            source = document.source_of(field)
-            query = NodeQuery(group_name, group.selector, group.node_address, *cluster, source)
-            entries += [(field, _node_entry(query, *each)) for each in find_nodes(query).items()]
-        for field, entry in entries:
-            source = document.source_of(field)
+            query = self._query(name, group, self._document.source_of(field))
+            nodes = find_nodes(query)
+            entries += [(field, _node_entry(query, *each)) for each in (nodes or {}).items()]
+            stand_in = (field, f"{name}@selector") if nodes is None else None
+        if group.reference_snapshot:
+            access["reference_snapshot"] = Path(_path(self._home, group.reference_snapshot))
+            stand_in = f"{place}.referenceSnapshot", f"{name}@reference"
+        found = self._members(name, entries)
+        if stand_in:
+            field, label = stand_in
+            source = self._document.source_of(field)
+            found.append((field, Host(label, label, (name,), source=source, is_stand_in=True)))
+        for field, host in found:
+            self._overrides.add(host.name, Rank.GROUP, place)
+            unset = {key: value for key, value in access.items() if getattr(host, key) is None}
             try:
-                listed += count_of(entry.name)
-                if listed > MAX_HOSTS:
-                    cause = f"more than the limit of {MAX_HOSTS} hosts"
-                    raise InputError(*problems, Problem(field, cause, "Check the ranges.", source))
-                for host in members(entry, path.parent, group):
-                    member = replace(host, groups=(group_name,), source=source)
-                    hosts[host.name] = _joined(hosts.get(host.name), member)
+                member = replace(host, **unset)
+                self._hosts[host.name] = _joined(self._hosts.get(host.name), member)
             except ValueError as error:
-                cause, _, fix = str(error).partition("\n")
-                fix = fix or "Write a name such as worker-[01:40].example.com."
-                problems.append(Problem(field, cause, fix, source))
-    if problems:
-        raise InputError(*problems)
-    return [_with_defaults(host, defaults) for host in hosts.values()]
+                self._note(field, error)
+
+    def hosts(self) -> list[Host]:
+        overrides = {name: self._overrides.of(name) for name in self._hosts}
+        if problems := [*self._problems.values(), *self._overrides.problems]:
+            raise InputError(*problems)
+        defaults = _access([self._defaults], self._home)
+        return [
+            _with_defaults(host, defaults, overrides[name]) for name, host in self._hosts.items()
+        ]
+
+    def _query(self, name: str, group: Group, source: str) -> NodeQuery:
+        assert group.selector
+        access = _access([self._defaults, group], self._home)
+        cluster = access.get("kubeconfig"), access.get("context")
+        has_reference = bool(group.reference_snapshot)
+        return NodeQuery(name, group.selector, group.node_address, *cluster, source, has_reference)
+
+    def _members(self, group: str, entries: list[tuple[str, HostEntry]]) -> list[tuple[str, Host]]:
+        """With their own keys only. A host named alone refines the range that holds it."""
+        ranked: dict[Rank, dict[str, Host]] = {Rank.RANGE: {}, Rank.ALONE: {}}
+        places: dict[str, str] = {}
+        for place, entry in entries:
+            is_selected, source = place.endswith(".selector"), self._document.source_of(place)
+            rank = Rank.RANGE if is_selected or RANGE.search(entry.name) else Rank.ALONE
+            try:
+                self._count(entry, place)
+                for host in members(entry, self._home):
+                    member = replace(host, groups=(group,), source=source)
+                    ranked[rank][host.name] = _joined(ranked[rank].get(host.name), member)
+                    self._overrides.add(host.name, rank, place)
+                    if rank is Rank.ALONE or host.name not in places:
+                        places[host.name] = place
+            except ValueError as error:
+                self._note(place, error)
+        hosts = ranked[Rank.RANGE]
+        for name, alone in ranked[Rank.ALONE].items():
+            hosts[name] = _refined(hosts[name], alone) if name in hosts else alone
+        return [(place, hosts[name]) for name, place in places.items()]
+
+    def _count(self, entry: HostEntry, field: str) -> None:
+        self._listed += count_of(entry.name)
+        if self._listed > MAX_HOSTS:
+            self._note(field, f"more than the limit of {MAX_HOSTS} hosts\nCheck the ranges.")
+            raise InputError(*self._problems.values())
+
+    def _note(self, field: str, error: ValueError | str) -> None:
+        cause, _, fix = str(error).partition("\n")
+        fix = fix or "Write a name such as worker-[01:40].example.com."
+        self._problems.setdefault(
+            field, Problem(field, cause, fix, self._document.source_of(field))
+        )
 
 
-def _with_defaults(host: Host, defaults: dict[str, Any]) -> Host:
+def _refined(member: Host, alone: Host) -> Host:
+    own = {key: value for key in _INHERITED if (value := getattr(alone, key)) is not None}
+    own["address"] = member.address if alone.address == alone.name else alone.address
+    return replace(member, **own, source=alone.source)
+
+
+def _with_defaults(host: Host, defaults: dict[str, Any], overrides: tuple[Overrides, ...]) -> Host:
     values = {key: value for key, value in defaults.items() if getattr(host, key) is None}
     if password := host.sudo_password or defaults.get("sudo_password"):
         values["sudo_password"] = replace(password, source=host.source.rpartition(":")[0])
-    return replace(host, **values)
+    return replace(host, **values, overrides=overrides)
 
 
 def _node_entry(query: NodeQuery, name: str, address: str) -> HostEntry:
@@ -243,13 +326,17 @@ def _node_entry(query: NodeQuery, name: str, address: str) -> HostEntry:
     return HostEntry(name=name, address=address)
 
 
+def _path(home: Path, text: str) -> str:
+    return os.path.normpath(home / os.path.expanduser(text))
+
+
 def _access(layers: Sequence[Access], home: Path) -> dict[str, Any]:
     """As fields of a Host."""
     values: dict[str, Any] = {}
     for layer in layers:
         own = {key: getattr(layer, key) for key in layer.model_fields_set & _ACCESS_KEYS}
         for key in {*_PATHS, "kubeconfig"} & own.keys():
-            path = os.path.normpath(home / os.path.expanduser(own[key]))
+            path = _path(home, own[key])
             own[key] = Path(path) if key in _PATHS else path
         variable, file = own.pop("sudo_password_env", None), own.pop("sudo_password_file", None)
         if variable or file:
@@ -292,7 +379,12 @@ def _joined(earlier: Optional[Host], host: Host) -> Host:
 
 def require_access(hosts: Iterable[Host]) -> None:
     """Before connecting. Until then, a value that only Ansible could tell does no harm."""
-    if problems := dict.fromkeys(each for host in hosts for each in host.unknown_access):
+    problems: dict[Problem, None] = {}
+    for host in hosts:
+        if host.is_stand_in:
+            raise error_at(host.source, f"{host.name} is no machine", "Use it with --offline.")
+        problems |= dict.fromkeys(host.unknown_access)
+    if problems:
         raise InputError(*problems)
 
 
@@ -310,20 +402,8 @@ def with_default_profile(hosts: Iterable[Host], profile: Path | None) -> list[Ho
 
 
 def select(hosts: Sequence[Host], limits: Sequence[str]) -> list[Host]:
-    """Each limit is a list of host or group names, with wildcards and ranges, split by commas."""
+    """Those that --limit chooses, in the inventory's order."""
     if not limits:
         return list(hosts)
-    known = {name for host in hosts for name in (host.name, *host.groups)}
-    chosen: set[str] = set()
-    for pattern in dict.fromkeys(each.strip() for limit in limits for each in limit.split(",")):
-        try:
-            names = [pattern] if pattern in known else matching_names(pattern, known)
-        except ValueError as error:
-            fix = "Write a pattern such as worker-[01:40]*."
-            raise refusal("--limit", str(error), fix) from None
-        if not names:
-            groups = ", ".join(dict.fromkeys(group for host in hosts for group in host.groups))
-            cause = f"no host or group matches {pattern!r}"
-            raise refusal("--limit", cause, f"The groups are: {groups}.")
-        chosen.update(names)
-    return [host for host in hosts if not chosen.isdisjoint((host.name, *host.groups))]
+    chosen = limited({host.name: host.groups for host in hosts}, limits)
+    return [host for host in hosts if host.name in chosen]

@@ -27,12 +27,14 @@ class NodeQuery:
     kubeconfig: str | None
     context: str | None
     source: str
+    has_reference: bool = False  # then it may have had no Node to record
 
     def error(self, cause: str, fix: str) -> InputError:
         return error_at(self.source, cause, fix, f"groups.{self.group}.selector")
 
 
-NodeFinder = Callable[[NodeQuery], Mapping[str, str]]  # to each Node's name and address
+# To each Node's name and address, or to None where they are not asked for.
+NodeFinder = Callable[[NodeQuery], Mapping[str, str] | None]
 
 
 def ask_cluster(query: NodeQuery) -> dict[str, str]:
@@ -56,6 +58,20 @@ def ask_cluster(query: NodeQuery) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def record_path(folder: Path, query: NodeQuery) -> Path:
+    return folder / _RECORD.format(query.group)
+
+
+def require_own_records(folders: Mapping[NodeQuery, Path]) -> None:
+    """Two inventories in one folder may each have a group of the same name."""
+    firsts: dict[Path, NodeQuery] = {}
+    for query, folder in folders.items():
+        path = record_path(folder, query)
+        if (first := firsts.setdefault(path.resolve(), query)) is not query:
+            fix = "Rename one group, or give each inventory a folder of its own."
+            raise query.error(f"{path} would also record the group at {first.source}", fix)
+
+
 def record_nodes(folder: Path, query: NodeQuery, addresses: Mapping[str, str]) -> str:
     record = {
         "selector": query.selector,
@@ -70,8 +86,10 @@ def record_nodes(folder: Path, query: NodeQuery, addresses: Mapping[str, str]) -
 
 
 def recorded_nodes(folder: Path, query: NodeQuery) -> dict[str, str]:
-    path = folder / _RECORD.format(query.group)
+    path = record_path(folder, query)
     if not path.exists():
+        if query.has_reference:
+            return {}
         raise query.error(f"its Nodes are not recorded at {path}", _FIX)
     try:
         record = json.loads(read_text(path, MAX_RECORD_BYTES))

@@ -89,8 +89,12 @@ def require_replaceable(path: Path) -> None:
 
 
 def save(jobs: Sequence[Job], path: Path) -> None:
-    """A host that could not be planned is left out, so an apply leaves it alone."""
-    planned, digest = (job for job in jobs if job.found.plan and not job.state.error), _Digests()
+    """A host that could not be planned is left out, so an apply leaves it alone.
+
+    So is one that was planned from a reference snapshot.
+    """
+    read, digest = (job for job in jobs if not job.found.is_reference), _Digests()
+    planned = (job for job in read if job.found.plan and not job.state.error)
     text = codec.to_json(SavedPlan(_KIND, VERSION, {e.name: _reviewed(e, digest) for e in planned}))
     try:
         path.write_text(text, encoding="utf-8")

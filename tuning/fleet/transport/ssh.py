@@ -28,6 +28,7 @@ def host_data(host: Host) -> dict[str, Any]:
         "ssh_strict_host_key_checking": host_key_checking(host),
         "ssh_paramiko_connect_kwargs": tunnel,
         "nodetune_profile": host.profile,
+        "nodetune_overrides": host.overrides or None,
         "nodetune_sudo": host.sudo,
         "nodetune_sudo_password": host.sudo_password,
     }

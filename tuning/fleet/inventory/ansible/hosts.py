@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from tuning.fleet.inventory.ansible.templates import HostVariables, UnknownValueError
-from tuning.fleet.inventory.ansible.tree import ALL, UNGROUPED, Tree, Variable, Variables
+from tuning.fleet.inventory.ansible.tree import ALL, OVERRIDES, UNGROUPED, Tree, Variable, Variables
 from tuning.fleet.inventory.ansible.yaml_files import read_variables
 from tuning.fleet.inventory.hosts import Host, HostEntry, members
 from tuning.fleet.inventory.passwords import Password
 from tuning.model.errors import InputError, Problem
+from tuning.profile.layers import Overrides, require_agreement
 from tuning.profile.section import nearest, validated
 from tuning.profile.yaml_file import Document
 from tuning.profile.yaml_reader import error_at
@@ -37,6 +38,7 @@ _NAMES = {
 _ARGUMENTS = ("ansible_ssh_extra_args", "ansible_ssh_common_args", "ansible_ssh_args")
 _PASSWORDS = ("ansible_become_password", "ansible_become_pass", "ansible_sudo_pass")
 _READ = {name for names in (*_NAMES.values(), _ARGUMENTS, _PASSWORDS) for name in names}
+_READ.add(OVERRIDES)
 _SSH = ("ssh", "smart", "paramiko", "paramiko_ssh", "libssh")
 # Kubespray makes these groups as it runs, and keeps variables for them.
 _IMPLIED = {
@@ -45,6 +47,7 @@ _IMPLIED = {
     _CLUSTER: ("kube_node", "kube_control_plane", "calico_rr"),
 }
 _SSH_FLAGS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
+_WRITE_IT = "Write the value itself. Templates may use other variables, and the `env` lookup."
 PROXY_COMMAND = "proxyCommand"
 # What `ansible_ssh_common_args` and its like say, as the keys of our own inventory.
 _SSH_OPTIONS = {
@@ -76,8 +79,9 @@ def hosts_of(tree: Tree, home: Path, warn: Callable[[str], None]) -> list[Host]:
             variables, unknown = scopes.variables_of(name), dict[str, Problem]()
             connection = str(_value(variables, "ansible_connection", unknown) or "ssh")
             if connection.rpartition(".")[2] in _SSH:
+                overrides = scopes.overrides_of(name, variables, unknown)
                 host = _host(name, member.source, variables, home, unknown)
-                hosts[name] = replace(host, groups=scopes.groups_of(name))
+                hosts[name] = replace(host, groups=scopes.groups_of(name), overrides=overrides)
             else:
                 warn(f"{name} is left out: its ansible_connection is not ssh.")
         except InputError as error:
@@ -128,6 +132,7 @@ class _Scopes:
         self._ordered = functools.cache(self._order)
         self._inherited = functools.cache(self._inherit)
         self._files = functools.cache(self._read)
+        self._overrides: dict[tuple[int, str], Overrides] = {}
         self._shared = {
             "groups": _OnDemand(tree.groups, tree.members),
             "hostvars": _OnDemand(tree.hosts, self.variables_of),
@@ -156,6 +161,41 @@ class _Scopes:
         }
         return HostVariables({**inherited, **own}, built_in)
 
+    def overrides_of(
+        self, name: str, variables: HostVariables, unknown: dict[str, Problem]
+    ) -> tuple[Overrides, ...]:
+        """Those of every level, where Ansible would keep only the strongest."""
+        if OVERRIDES not in variables:
+            return ()
+        own = self._tree.hosts[name].variables, self._files("host_vars", name)
+        levels = [*self._layers(self.groups_of(name)), *(("", each) for each in own)]
+        groups, layers = [], []
+        for group, variable in ((g, each[OVERRIDES]) for g, each in levels if OVERRIDES in each):
+            try:
+                data = variables.as_data(variable)
+            except UnknownValueError as error:
+                unknown[OVERRIDES] = Problem(OVERRIDES, str(error), _WRITE_IT, variable.source)
+                return ()
+            if data not in (None, ""):
+                key, sources = (id(variable), repr(data)), {**variable.sources, "": variable.source}
+                if key not in self._overrides:
+                    self._overrides[key] = Overrides.of(data, sources)
+                groups.append(group)
+                layers.append(self._overrides[key])
+        require_agreement(name, layers, lambda a, b: self._are_peers(groups[a], groups[b]))
+        return tuple(layers)
+
+    def _are_peers(self, one: str, other: str) -> bool:
+        """Whether only their names would decide between two groups. "" is the host itself."""
+        lineage = self._tree.lineage
+        if not (one and other) or one in lineage((other,)) or other in lineage((one,)):
+            return False
+        return self._priority(one) == self._priority(other)
+
+    def _layers(self, groups: tuple[str, ...]) -> list[tuple[str, Variables]]:
+        layers = [(name, self._tree.groups[name].variables) for name in groups]
+        return layers + [(name, self._files("group_vars", name)) for name in groups]
+
     def _read(self, kind: str, name: str) -> Variables:
         folder = self._home / kind
         return read_variables(folder, name, self._warn) if folder.is_dir() else {}
@@ -173,15 +213,11 @@ class _Scopes:
 
     def _inherit(self, groups: tuple[str, ...]) -> tuple[Variables, Variable | None]:
         """Also a profile that loses to an unrelated group's, where Ansible would just pick."""
-        layers = [(name, self._tree.groups[name].variables) for name in groups]
-        layers += [(name, self._files("group_vars", name)) for name in groups]
+        layers = self._layers(groups)
         merged = {key: value for _, layer in layers for key, value in layer.items()}
         offers = [(name, layer[PROFILE]) for name, layer in layers if PROFILE in layer]
         for name, offer in dict(offers).items():
-            winner, lineage = offers[-1][0], self._tree.lineage
-            is_related = name in lineage((winner,)) or winner in lineage((name,))
-            is_peer = not is_related and self._priority(name) == self._priority(winner)
-            if is_peer and offer.value != merged[PROFILE].value:
+            if self._are_peers(name, offers[-1][0]) and offer.value != merged[PROFILE].value:
                 return merged, offer
         return merged, None
 
@@ -191,8 +227,7 @@ def _value(variables: HostVariables, name: str, unknown: dict[str, Problem]) -> 
     try:
         return variables.known(name)
     except UnknownValueError as error:
-        fix = "Write the value itself. Templates may use other variables, and the `env` lookup."
-        unknown[name] = Problem(name, str(error), fix, variables.raw[name].source)
+        unknown[name] = Problem(name, str(error), _WRITE_IT, variables.raw[name].source)
         return None
 
 
@@ -238,12 +273,13 @@ def _host(
         cause, fix = str(error).partition("\n")[0], "Give a port with ansible_port."
         raise error_at(source, cause, fix, "ansible_host") from None
     proxy = None if command == "none" else command
+    of_profile, of_overrides = unknown.pop(PROFILE, None), unknown.pop(OVERRIDES, None)
     return replace(
         host,
         source=source,
         sudo_password=_password(variables),
         proxy_command=proxy,
-        unknown_profile=unknown.pop(PROFILE, None),
+        unknown_profile=of_profile or of_overrides,
         unknown_access=tuple(unknown.values()),
     )
 

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 from jinja2 import StrictUndefined, TemplateError, Undefined, UndefinedError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tuning.fleet.inventory.ansible.tree import VAULTED, Variables
+from tuning.fleet.inventory.ansible.tree import VAULTED, Variable, Variables
+from tuning.profile.layers import as_written
 
 MAX_LENGTH = 65_536
 _EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
@@ -125,6 +126,14 @@ class HostVariables(Mapping[str, Any]):
             value = self.get(name)
             return None if str(value) == _OMIT else value
         except (UndefinedError, ValueError) as error:  # the latter for a number too long to write
+            raise UnknownValueError(_why(error)) from None
+
+    def as_data(self, variable: Variable) -> Any:
+        """Filled in, as our own YAML would give it. Raises UnknownValueError."""
+        try:
+            value = self._fill(variable.value) if variable.is_template else variable.value
+            return None if str(value) == _OMIT else as_written(value, omitted=_OMIT)
+        except (UndefinedError, ValueError, RecursionError) as error:
             raise UnknownValueError(_why(error)) from None
 
     def _lookup(self, plugin: str, name: str, default: Any = None) -> Any:

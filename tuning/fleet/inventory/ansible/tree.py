@@ -13,6 +13,7 @@ from tuning.fleet.inventory.ranges import count_of, expand
 from tuning.profile.yaml_reader import error_at
 
 ALL, UNGROUPED = "all", "ungrouped"
+OVERRIDES = "nodetune_overrides"
 VAULTED = object()  # stands for a value that only Ansible can decrypt
 
 
@@ -21,6 +22,7 @@ class Variable:
     value: Any = field(repr=False)
     source: str
     is_template: bool = True
+    sources: dict[str, str] = field(default_factory=dict)  # of the keys in OVERRIDES
 
 
 Variables = dict[str, Variable]

@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 from yaml.constructor import SafeConstructor
-from yaml.nodes import MappingNode, Node, ScalarNode
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from tuning.fleet.inventory.ansible.tree import ALL, VAULTED, Tree, Variable, Variables
+from tuning.fleet.inventory.ansible.tree import ALL, OVERRIDES, VAULTED, Tree, Variable, Variables
 from tuning.profile.section import nearest
 from tuning.profile.yaml_file import read_text
 from tuning.profile.yaml_reader import MAX_DEPTH, YamlReader, error_at, is_null
@@ -87,9 +87,23 @@ class YamlFile(YamlReader):
 
     def _variables(self, node: Node | None) -> Variables:
         return {
-            key: Variable(self.plain(value), source, value.tag != "!unsafe")
+            key: Variable(
+                self.plain(value),
+                source,
+                value.tag != "!unsafe",
+                dict(self._sources(value, "")) if key == OVERRIDES else {},
+            )
             for key, value, source in self._items(node)
         }
+
+    def _sources(self, node: Node, prefix: str) -> Iterator[tuple[str, str]]:
+        """Of each dotted key under a node that `plain` has read, and so held to the limits."""
+        parts = list(self._items(node)) if isinstance(node, MappingNode) else []
+        if isinstance(node, SequenceNode):
+            parts = [(str(index), each, self.source(each)) for index, each in enumerate(node.value)]
+        for key, value, source in parts:
+            yield f"{prefix}{key}", source
+            yield from self._sources(value, f"{prefix}{key}.")
 
     def plain(self, node: Any, field: str = "", depth: int = 0) -> Any:
         if node.tag == "!vault":

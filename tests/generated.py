@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.machines import ROOT, hybrid, regular, with_devices
 from tests.support.picture import picture
 from tuning.features.kernel import knobs
-from tuning.fleet.inventory.hosts import InventoryFile
+from tuning.fleet.inventory.hosts import InventoryFile, load_inventory
 from tuning.model import codec, layout
 from tuning.model.idset import format_list
 from tuning.model.kernel import KernelFacts
@@ -138,6 +138,30 @@ def example_snapshots() -> dict[str, Snapshot]:
     }
 
 
+def fleet_snapshots() -> dict[Path, Snapshot]:
+    """Of examples/fleet. A pool's machines are all alike."""
+    devices = {
+        "colocation": (),
+        "dpdk": [Device(f"0000:af:00.{port}", NIC, 1, driver="vfio-pci") for port in (0, 1)],
+        "gpu": [
+            Device(f"0000:{bus}:00.0", GPU, n, driver="nvidia")
+            for n, bus in enumerate(("3b", "af"))
+        ],
+    }
+    snapshots = {}
+    for inventory in sorted((ROOT / "examples/fleet").glob("*/hosts.yaml")):
+        for host in load_inventory(inventory):
+            (pool,) = host.groups
+            machine = regular(2, 2, 16, 1 if pool == "dpdk" else 2)
+            snapshots[inventory.with_name("snapshots") / f"{host.name}.json"] = _snapshot(
+                f"a {pool} node with two sockets",
+                with_devices(machine, *_ONBOARD, *devices[pool]),
+                _one_disk("nvme0n1"),
+                "1.34.1",
+            )
+    return snapshots
+
+
 def _with_table(name: str, table: str) -> dict[Path, str]:
     page = ROOT / f"docs/reference/{name}.md"
     start, end = f"<!-- generated: {name} -->\n", f"<!-- end: {name} -->"
@@ -157,6 +181,7 @@ def generated_files() -> dict[Path, str]:
             ROOT / f"inventory/snapshots/{name}.json": codec.to_json(snapshot)
             for name, snapshot in example_snapshots().items()
         },
+        **{path: codec.to_json(snapshot) for path, snapshot in fleet_snapshots().items()},
     }
 
 

@@ -74,6 +74,7 @@ def test_pages_named_in_code_and_profiles_exist():
         ("tutorial", 3),
         ("guides/block-io", 1),
         ("guides/low-latency", 1),
+        ("guides/environments", 3),
         ("guides/gpu-node", 2),
         ("guides/dpdk-node", 2),
     ],
@@ -84,11 +85,13 @@ def test_offline_commands_print_what_the_page_shows(name, count, tmp_path, monke
     for variable in ("FORCE_COLOR", "COLUMNS", "GITHUB_ACTIONS"):
         monkeypatch.delenv(variable, raising=False)
     assert run(["init", str(tmp_path)]) == 0
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(ROOT / "examples/fleet" if name == "guides/environments" else tmp_path)
     for path, content in re.findall(r"Save this as `(\S+)`:\n\n```yaml\n(.*?)```", text, re.S):
         (tmp_path / path).write_text(content, "utf-8")
     samples = re.findall(r"^\$ nodetune (.*)\n((?:(?!\$ |```).*\n)*)", text, re.M)
-    offline = [each for each in samples if re.search("--offline|--machine|^validate", each[0])]
+    offline = [
+        each for each in samples if re.search("--offline|--machine|^validate|^show", each[0])
+    ]
     assert len(offline) == count
     for command, shown in offline:
         capsys.readouterr()
@@ -103,7 +106,7 @@ def test_the_table_of_input_limits_has_the_codes_figures():
     from tuning.fleet.inventory import hosts, node_groups, ranges
     from tuning.fleet.inventory.ansible import templates, yaml_files
     from tuning.fleet.offline import saved_plan
-    from tuning.profile import documents, kube_files, loader, yaml_file
+    from tuning.profile import bases, documents, kube_files, layers, loader, yaml_file
 
     rows, subject = {}, ""
     text = (ROOT / "docs/reference/limits.md").read_text("utf-8")
@@ -117,7 +120,9 @@ def test_the_table_of_input_limits_has_the_codes_figures():
         "A profile, or a nodetune inventory: Nesting": yaml_file.MAX_DEPTH,
         "A profile, or a nodetune inventory: Aliases": yaml_file.MAX_ALIASES,
         "A profile: Profiles": loader.MAX_EXTENDS,
+        "A profile: Files": bases.MAX_FILES,
         "Any inventory: Hosts": hosts.MAX_HOSTS,
+        "Any inventory: Overrides": layers.MAX_OVERRIDES,
         "A host's name, or a `--limit` pattern: Characters": ranges.MAX_NAME,
         "An Ansible inventory: Size": yaml_files.MAX_BYTES,
         "An Ansible inventory: Characters": templates.MAX_LENGTH,

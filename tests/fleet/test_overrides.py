@@ -108,6 +108,11 @@ def test_a_fault_names_the_inventorys_line(read, overrides, said):
         host_profiles(read(text + overrides))
 
 
+def test_a_hosts_overrides_have_a_limit(read):
+    with pytest.raises(InputError, match=r"^hosts:81: overrides: x1 has more than the limit of 64"):
+        read(FLEET.replace(" [x1, x2]", "\n      - {name: x1, overrides: {agent: {}}}" * 65))
+
+
 def test_a_fault_of_the_profile_itself_is_told_once(read):
     Path("p.yaml").write_text("version: 1\nresrved: {}")
     with pytest.raises(InputError) as caught:

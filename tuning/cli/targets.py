@@ -73,8 +73,8 @@ class Target:
         by_file: dict[str, Path] = {}
         for path in given.pop("inventory"):
             by_file.setdefault(os.path.realpath(path), path)
-        first, *more = list(by_file.values()) or [None]
-        return cls(first, **given, more_inventories=tuple(filter(None, more)))
+        paths = tuple(by_file.values())
+        return cls(paths[0] if paths else None, **given, more_inventories=paths[1:])
 
     @property
     def is_one_machine(self) -> bool:

@@ -9,6 +9,7 @@ from tuning.profile.colocation_models import with_switches_read
 from tuning.profile.yaml_file import Document
 from tuning.profile.yaml_reader import error_at
 
+MAX_OVERRIDES = 64
 _Keys = tuple[str, ...]
 
 
@@ -92,14 +93,16 @@ def require_agreement(
     host: str, layers: Sequence[Overrides], are_peers: Callable[[int, int], bool]
 ) -> None:
     """`layers` run from the weakest. Peers must agree on what no stronger layer settles."""
+    if len(layers) > MAX_OVERRIDES:
+        cause = f"{host} has more than the limit of {MAX_OVERRIDES} overrides"
+        raise error_at(layers[-1].source, cause, "Merge some.", "overrides")
     for first, second in combinations(range(len(layers)), 2):
         if not are_peers(first, second):
             continue
         one, other = layers[first].document, layers[second].document
-        later = range(second + 1, len(layers))
-        stronger = [layers[each].document.data for each in later if not are_peers(second, each)]
         for keys in _clashes(one.data, other.data, ()):
-            if not any(_settles(data, keys) for data in stronger):
+            stronger = (e for e in range(second + 1, len(layers)) if not are_peers(second, e))
+            if not any(_settles(layers[each].document.data, keys) for each in stronger):
                 field = ".".join(keys)
                 cause = f"{host} has two overrides: one here, and one at {one.source_of(field)}"
                 fix = "Make the two agree, keep one, or give the host its own."

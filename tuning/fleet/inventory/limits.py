@@ -26,7 +26,7 @@ def limited(groups: Mapping[str, Sequence[str]], limits: Sequence[str]) -> set[s
                 cause = f"no host or group matches {pattern!r}"
                 raise refusal("--limit", cause, f"The groups that have hosts are: {known}.")
             found[sign].append(hosts)
-    chosen = set[str]().union(*found[""] or [groups])
+    chosen = set[str]().union(*found[""] or [set(groups)])
     chosen = chosen.intersection(*found["&"]).difference(*found["!"])
     if not chosen:
         fix = "`&` keeps only the hosts that it matches, and `!` leaves its hosts out."

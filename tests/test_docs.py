@@ -73,6 +73,7 @@ def test_pages_named_in_code_and_profiles_exist():
     [
         ("tutorial", 3),
         ("guides/block-io", 1),
+        ("guides/cpu-lists", 2),
         ("guides/low-latency", 1),
         ("guides/environments", 3),
         ("guides/gpu-node", 2),

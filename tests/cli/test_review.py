@@ -20,6 +20,8 @@ from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.packaging import program
 from tuning.fleet.views import alike, markdown
+from tuning.model.live import Live
+from tuning.model.quantity import counted
 from tuning.model.setting import Impact
 from tuning.profile.documents import load_snapshot
 from tuning.profile.loader import load_profile
@@ -115,10 +117,10 @@ def test_a_base_profile_and_a_subfolder_are_followed(run, monkeypatch):
 
 
 def test_a_change_that_only_the_agent_sees_still_counts(run):
-    PROFILE.write_text(PROFILE.read_text() + "qos: {namespaces: {system: [ops]}}")
+    PROFILE.write_text(PROFILE.read_text() + "qos: {namespaces: {system: ['*', ops]}}")
     done = run(f"{AGAINST} --check --format markdown")
     assert (done.code, "The profile changes in `qos`" in done.out) == (3, True)
-    assert "may need a drain" not in done.out
+    assert "May drain: 0" in done.out
 
 
 def test_the_comment_shows_a_limit_that_is_no_setting(run):
@@ -202,9 +204,8 @@ def test_the_comment_counts_at_the_top_and_groups_hosts_that_read_alike(run):
     text = run(f"{AGAINST} --format markdown --diff").out
     top, group = text.split("### ")
     assert top.startswith(markdown.MARK)
-    assert "| 12 | 12 | 0 | 0 | 0 | 0 |" in top
-    assert "up to 12 hosts may need a drain" in top
-    assert group.startswith("12 hosts: `edge`, kubelet restart\n\n`node-[000:011]`")
+    assert "Reboot: 0 · May drain: 12 · Kubelet restart: 12\n" in top
+    assert group.startswith("12 hosts: `edge`, may drain, kubelet restart\n\n`node-[000:011]`")
     assert re.search(r"Before\n  node 0 +R S S.*After\n  node 0 +R R S", group, re.S)
     assert "| `kubelet reservedSystemCPUs` | `0-1` | `0-3` | kubelet restart |" in group
     assert "\n-AllowedCPUs=2-11\n+AllowedCPUs=4-11\n" in group
@@ -233,7 +234,7 @@ def test_a_comment_never_outgrows_its_limit_and_keeps_errors_first(run):
     done = run("plan --offline --format markdown --diff")
     assert done.code == 2
     assert 60_000 < len(done.out.encode()) <= markdown.MAX_BYTES
-    assert "| 89 | 89 | 0 | 0 | 1 | 0 |" in done.out
+    assert "Error: 1 · Reboot: 0 · May drain: 89 · Kubelet restart: 89" in done.out
     assert done.out.split("### ")[1].startswith("Error on 1 host")
     assert (done.out.count("### "), "left out" in done.out[-200:]) == (90, True)
     outside_code = re.sub(r"^(`{3,})\w+\n.*?\n\1$", "", done.out, flags=re.S | re.M)
@@ -246,12 +247,14 @@ def test_the_worst_impact_is_counted_and_comes_first():
         made.examine(load_snapshot(ROOT / EDGE), None)
         restarts = impact is Impact.KUBELET_RESTART
         change = next(each for each in made.found.changes if each.restarts_kubelet == restarts)
+        made.found.live = Live()
         made.found.changes = [replace(change, impact=impact)]
         return made
 
     impacts = [Impact.LIVE, Impact.DRAIN, Impact.KUBELET_RESTART, Impact.DRAIN, Impact.REBOOT]
     text = markdown.comment([job(f"h{n}", each) for n, each in enumerate(impacts)], False, None)
-    assert "| 5 | 1 | 2 | 1 | 0 | 0 |" in text
+    assert "Reboot: 1 · Drain: 2 · Kubelet restart: 1\n" in text
+    assert "- **Drain** on `h1`, `h3`: " in text
     assert re.findall("### (.).*, (.*)", text) == [
         ("1", "reboot"),
         ("2", "drain"),
@@ -261,10 +264,10 @@ def test_the_worst_impact_is_counted_and_comes_first():
 
 
 def test_hosts_that_find_no_room_are_counted(run, monkeypatch):
-    monkeypatch.setattr(markdown.comment, "__defaults__", (700,))
+    monkeypatch.setattr(markdown.comment, "__defaults__", (700, (), None))
     text = run("plan --offline --format markdown").out
     assert len(text.encode()) <= 700
-    assert f"{5 - text.count('### ')} hosts and some detail are left out" in text
+    assert f"{counted(5 - text.count('### '), 'host')} and some detail are left out" in text
 
 
 @pytest.mark.parametrize(

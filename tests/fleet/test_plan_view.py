@@ -59,19 +59,19 @@ def squeezed(text):
 
 def test_the_example_fleet_is_short_and_keeps_every_warning(nodetune):  # noqa: F811
     out = nodetune("plan --offline").out
-    assert len(out.splitlines()) < 80 and widest(out) <= 100
+    assert len(out.splitlines()) < 100 and widest(out) <= 100
     assert ".slice" not in out and out.count("~ kubelet restarts") == 5
     assert "cpu_manager_state deleted" in out and "memory_manager_state deleted" in out
     for host in nodetune("plan --offline --format json").hosts:
         assert all(squeezed(warning) in squeezed(out) for warning in host["warnings"])
-    assert out.endswith("""
+    assert out.endswith("\n5 of 5 hosts would change.\n")
+    assert out.partition("Impact: may drain")[0].endswith("""
 On each of these 5 hosts
   ~ /etc/default/kubelet  KUBELET_EXTRA_ARGS unset → --config-dir=/etc/kubernetes/kubelet.conf.d
   ! Pods are unknown offline. The impact is drain if they no longer fit, or are pinned.
 
 Impact: live             5 hosts
-Impact: kubelet restart  5 hosts; pods keep running
-5 of 5 hosts would change.
+Impact: kubelet restart  5 hosts; pods keep running unless drained
 """)
 
 
@@ -113,7 +113,10 @@ worker-01.example.com  colocation  2 sockets · 2 NUMA nodes · 16 cores · 32 C
   ! Pods are unknown offline. The impact is drain if they no longer fit, or are pinned.
 
 Impact: live             1 host
-Impact: kubelet restart  1 host; pods keep running
+Impact: kubelet restart  1 host; pods keep running unless drained
+Impact: may drain        1 host: worker-01.example.com
+                         less allocatable CPU; less allocatable memory;
+                         shared shrinks from 32 to 22 CPUs
 """
     )
 
@@ -151,7 +154,9 @@ def test_a_pool_is_resized():
   ~ ordinary pods         CPUs 1-2,9-10 → 1,9
   ~ batch pods            CPUs 3,11 → 2-3,10-11
   ~ nodetune's own files  3 changed
-Impact: live  1 host
+Impact: live       1 host
+Impact: may drain  1 host: n
+                   shared shrinks from 4 to 2 CPUs
 """
     )
 

@@ -79,7 +79,7 @@ def examined_offline(
 ) -> list[Job]:
     """With `only_to_show`, a job's snapshot may be a stand-in for many hosts of its kind.
 
-    So it may with `to_save`, and then the job's topology is the host's own.
+    So it may with `to_save`. The job's topology is always the host's own.
     """
     examine = (Comparer(baseline) if baseline else Examiner()).examined
     may_refer = goal is not Goal.SNAPSHOT  # or a copy would pass for a host's own
@@ -90,7 +90,8 @@ def examined_offline(
     shared: dict[str, Snapshot] = {}
     topologies: dict[str, Topology] = {}
     if len(hosts) > 1 and (only_to_show or to_save):
-        shared = shared_snapshots(jobs, paths, earlier, examine, topologies if to_save else None)
+        then = {name: each.snapshot for name, each in baseline.hardware.items()} if baseline else {}
+        shared = shared_snapshots(jobs, paths, earlier, examine, topologies, then)
     snapshots, references = Snapshots(), dict[Path, Snapshot]()
     for index, (host, job, path) in enumerate(zip(hosts, jobs, paths)):
         try:

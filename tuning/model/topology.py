@@ -82,6 +82,12 @@ class Topology:
         others = sorted(self.device_nodes.keys() - covered)
         return (*self.devices, *(Device("", "", self.device_nodes[e], (e,)) for e in others))
 
+    @property
+    def huge_page_totals(self) -> dict[str, int]:
+        """In bytes, by Kubernetes' name for them."""
+        names = sorted({name for node in self.nodes for name in node.hugepages})
+        return {name: sum(node.hugepages.get(name, 0) for node in self.nodes) for name in names}
+
     def nodes_of(self, cpus: IdSet) -> IdSet:
         return frozenset(node.id for node in self.nodes if node.cpus & cpus)
 

@@ -38,6 +38,10 @@ class Profile:
             problems.append(replace(each, source=source, cause=each.cause + where))
         return InputError(*(_naming(self.overrides, each) for each in problems))
 
+    def without_overrides(self) -> "Profile":
+        """Raises InputError where its files are not valid alone."""
+        return _checked(self.name, self.files or self.document)
+
     def values(self, with_overrides: bool = True) -> dict[str, Value]:
         """By dotted key, each value as it was written, and where."""
         document = self.document if with_overrides else self.files or self.document

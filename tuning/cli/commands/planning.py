@@ -1,7 +1,8 @@
 """`nodetune plan`, for a terminal, a program or a pull request."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from tuning.fleet.inventory.node_groups import recorded_nodes
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import saved_plan
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
+from tuning.fleet.offline.hardware import earlier_hardware
 from tuning.fleet.offline.revision import Revision, checked_out
+from tuning.fleet.offline.shields import shields_by_host
 from tuning.fleet.views import alike, markdown, set_lists
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.model.errors import HostError, InputError, refusal
@@ -52,11 +55,12 @@ def plan(
     verbose: bool = False,
 ) -> int:
     """Show the CPU map, the reasons and what would change."""
+    inventories = [] if target.is_one_machine else list(map(str, target.inventory_paths))
     try:
         jobs, baseline = _planned(target, against, out, output)
     except (InputError, HostError) as error:
         if output.is_markdown:
-            output.verbatim(markdown.refusal_comment(str(error)))
+            output.verbatim(markdown.refusal_comment(str(error), inventories))
         raise
     listed = ""
     # All or nothing: `eval "$(...)"` never sees the exit code.
@@ -65,15 +69,20 @@ def plan(
     if out:
         saved_plan.save(jobs, out)
     if output.is_markdown:
-        output.verbatim(markdown.comment(jobs, with_diff, baseline))
+        origins = {name: str(path) for name, path in target.origins.items()}
+        comment = markdown.comment(
+            jobs, with_diff, baseline, inventories=inventories, origins=origins
+        )
+        output.verbatim(comment)
     elif output.format_name in _LISTS:
         output.verbatim(listed)
     elif output.is_json:
-        _write_document(jobs, baseline, output)
+        _write_document(jobs, baseline, inventories, output)
     else:
         output.show(plan_text.fleet_lines(jobs, with_diff, baseline, verbose))
     output.tell(plan_text.error_texts(jobs))
-    return exit_code([WORK_REMAINS if check and changing(jobs) else DONE, *map(error_code, jobs)])
+    work_remains = check and changing(jobs, baseline)
+    return exit_code([WORK_REMAINS if work_remains else DONE, *map(error_code, jobs)])
 
 
 def _planned(
@@ -91,19 +100,33 @@ def _planned(
             return jobs, None
     hosts, everyone = target.hosts(output)
     baseline = None if against is None else read_baseline(against, target, everyone)
-    return examined_offline(target, hosts, Goal.APPLY, baseline, not out, bool(out)), baseline
+    jobs = examined_offline(target, hosts, Goal.APPLY, baseline, not out, bool(out))
+    return jobs, baseline and replace(baseline, shields=shields_by_host(jobs, baseline.profiles))
 
 
-def _write_document(jobs: list[Job], baseline: Baseline | None, output: Output) -> None:
+def _write_document(
+    jobs: list[Job], baseline: Baseline | None, inventories: list[str], output: Output
+) -> None:
     def shared(job: Job) -> str:
         entry = {**documents.plan_entry(job), **_before(job)}
         return output.encoded({key: entry[key] for key in entry if key not in ("name", "error")})
+
+    def own(job: Job) -> dict[str, Any]:
+        if not baseline:
+            return documents.host_entry(job)
+        hardware = baseline.hardware.get(job.name)
+        return {
+            **documents.host_entry(job),
+            "hardware_changes": hardware.differences if hardware else [],
+            "shielded": [asdict(each) for each in baseline.shields.get(job.name, ())],
+        }
 
     rest = alike.once_per_plan(shared)
     more: dict[str, Any] = {}
     if baseline:
         more = {"against": baseline.name, "left": baseline.left, "warnings": baseline.notes}
-    output.host_document(((documents.host_entry(job), rest(job)) for job in jobs), more)
+        more["inventories"] = inventories
+    output.host_document(((own(job), rest(job)) for job in jobs), more)
 
 
 def _before(job: Job) -> dict[str, Any]:
@@ -113,7 +136,7 @@ def _before(job: Job) -> dict[str, Any]:
 
 
 def read_baseline(name: str, target: Target, hosts: Sequence[Host]) -> Baseline:
-    """--against: the target's hosts and profiles as an earlier revision has them.
+    """--against: the target's hosts, profiles and hardware as an earlier revision has them.
 
     A fault at that revision is only noted, or the change that mends it could not be planned.
     """
@@ -138,20 +161,39 @@ def read_baseline(name: str, target: Target, hosts: Sequence[Host]) -> Baseline:
                 return None
 
         earlier = list(hosts) if target.is_one_machine else []
+        recorded = {host.name: target.snapshot_of(host.name) for host in earlier}
         for inventory in () if target.is_one_machine else target.inventory_paths:
             try:
-                earlier += _hosts_then(revision, target, inventory)
+                found = _hosts_then(revision, target, inventory)
             except InputError as error:
                 note(error)
+                continue
+            earlier += found
+            folder = target.snapshot_folders[inventory]
+            recorded |= {host.name: folder / f"{host.name}.json" for host in found}
         profiles = {
             host.name: profile_then(host.profile, host.overrides)
             if host.profile and not host.unknown_profile
             else None
             for host in earlier
         }
-    present = {host.name for host in hosts}
-    left = tuple(each for each, profile in profiles.items() if profile and each not in present)
-    return Baseline(name, profiles, left, tuple(dict.fromkeys(notes)))
+        now = {host.name: _snapshot_file(host, target.snapshot_of(host.name)) for host in hosts}
+        paths = {
+            host.name: (
+                _snapshot_file(host, recorded[host.name], revision.snapshot_then),
+                now[host.name],
+            )
+            for host in earlier
+            if host.name in now
+        }
+        hardware = earlier_hardware(paths, profiles, note)
+    left = tuple(each for each, profile in profiles.items() if profile and each not in now)
+    return Baseline(name, profiles, left, tuple(dict.fromkeys(notes)), hardware)
+
+
+def _snapshot_file(host: Host, own: Path, locate: Callable[[Path], Path] = Path) -> Path:
+    own, reference = locate(own), host.reference_snapshot
+    return locate(reference) if reference and (host.is_stand_in or not own.exists()) else own
 
 
 def _hosts_then(revision: Revision, target: Target, inventory: Path) -> list[Host]:

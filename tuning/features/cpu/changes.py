@@ -17,15 +17,17 @@ def warnings(diff: Diff) -> list[str]:
     return numa_moves(diff.snapshot.ledger.current, diff.desired, diff.snapshot.topology)
 
 
-def numa_moves(before: Desired, after: Desired, topology: Topology) -> list[str]:
+def numa_moves(
+    before: Desired, after: Desired, topology: Topology, earlier: Topology | None = None
+) -> list[str]:
     """A warning for each set that changes NUMA node, and for huge pages that multiply with one."""
     old, new = (each.own_allocation or each.allocation for each in (before, after))
     if not (old and new and before.intent and after.intent):
         return []
-    found = []
+    found, earlier = [], earlier or topology  # the hardware that `before` was planned for
     for name, cpus in new.cpus.items():
         held = old.cpus.get(name, EMPTY)
-        was, now = topology.nodes_of(held), topology.nodes_of(cpus)
+        was, now = earlier.nodes_of(held), topology.nodes_of(cpus)
         is_spread = name == RESERVED and after.intent.reserved.spread
         # These two have no node of their own, and lie wherever there is room.
         stays = was & now if is_spread or _size(after.intent, name).cpus == REST else was == now
@@ -35,7 +37,7 @@ def numa_moves(before: Desired, after: Desired, topology: Topology) -> list[str]
                 f"{name} {verb} from {named('NUMA node', was)} to {named('NUMA node', now)}, and "
                 f"memory in use stays where it is. {_advice(after.intent, name, was)}"
             )
-    pages = (topology.memory_beside(each.cpus[ISOLATED]) for each in (old, new))
+    pages = earlier.memory_beside(old.cpus[ISOLATED]), topology.memory_beside(new.cpus[ISOLATED])
     return [*found, *_multiplied_pages(before.intent, after.intent, *pages)]
 
 

@@ -130,19 +130,23 @@ def _state_removals(
 
 def admits_less(before: Fields, after: Fields, topology: Topology) -> bool:
     """Whether some set of pods that fits `before` might not fit `after`."""
-    strictness = (
+    return (
+        config_of.reserved_millis(after) > config_of.reserved_millis(before)
+        or (config_of.withheld_memory(after, topology) or 0)
+        > (config_of.withheld_memory(before, topology) or 0)
+        or bool(stricter_fields(before, after))
+    )
+
+
+def stricter_fields(before: Fields, after: Fields) -> list[str]:
+    names = (
         "cpuManagerPolicy",
         "cpuManagerPolicyOptions",
         "memoryManagerPolicy",
         "topologyManagerPolicy",
         "topologyManagerScope",
     )
-    return (
-        config_of.reserved_millis(after) > config_of.reserved_millis(before)
-        or (config_of.withheld_memory(after, topology) or 0)
-        > (config_of.withheld_memory(before, topology) or 0)
-        or any(after[name] not in (before[name], config_of.FIELDS[name][1]) for name in strictness)
-    )
+    return [name for name in names if after[name] not in (before[name], config_of.FIELDS[name][1])]
 
 
 def why_unadmittable(config: Fields, topology: Topology, pods: Sequence[Pod]) -> str:

@@ -76,23 +76,25 @@ def shared_snapshots(
     earlier: Mapping[str, Profile | None],
     examine: Examine,
     topologies: dict[str, Topology] | None = None,
+    earlier_snapshots: Mapping[str, Snapshot] | None = None,
 ) -> dict[str, Snapshot]:
     """By host, a stand-in that has its plan, and not its own memory or serial numbers.
 
-    `earlier` holds the profile that `examine` compares each host's with, if any. Each host's own
-    topology is added to `topologies`.
+    `earlier` and `earlier_snapshots` hold what `examine` compares each host with, if anything.
+    Each host's own topology is added to `topologies`.
     """
     profiles = filter(None, [*(job.profile for job in jobs), *earlier.values()])
     kinds = MachineKinds({entry.name for each in profiles for entry in each.intent.blkio})
-    groups: dict[tuple[MachineKind, int, int], list[tuple[Job, Memory]]] = defaultdict(list)
+    groups: dict[tuple[MachineKind, int, int, int], list[tuple[Job, Memory]]] = defaultdict(list)
     for job, path in zip(jobs, paths):
         if found := kinds.read(path):
             kind, memory = found
             if topologies is not None:
                 topologies[job.name] = kind.topology(memory)
-            groups[kind, id(job.profile), id(earlier.get(job.name))].append((job, memory))
+            then = id(earlier.get(job.name)), id((earlier_snapshots or {}).get(job.name))
+            groups[(kind, id(job.profile), *then)].append((job, memory))
     snapshots = {}
-    for (kind, _, _), members in groups.items():
+    for (kind, *_), members in groups.items():
         sizes = dict.fromkeys(memory for _, memory in members)
         chosen = dict(stand_ins(kind, sizes, functools.partial(examine, members[0][0])))
         snapshots.update({job.name: chosen[memory] for job, memory in members})

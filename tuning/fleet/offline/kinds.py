@@ -15,6 +15,7 @@ from typing import Any
 
 from tuning.fleet.cluster.node import MALFORMED
 from tuning.fleet.job import Job
+from tuning.fleet.offline.risks import drain_risks
 from tuning.model import codec
 from tuning.model.errors import InputError
 from tuning.model.snapshot import Snapshot
@@ -108,4 +109,4 @@ def stand_ins(
 
 def _findings(job: Job) -> tuple[object, ...]:
     found, ledger = job.found, job.found.snapshot and job.found.snapshot.ledger
-    return job.state.error, found.plan, found.changes, found.warnings, ledger
+    return job.state.error, found.plan, found.changes, found.warnings, ledger, drain_risks(job)

@@ -23,7 +23,7 @@ def fleet_lines(
         lines += display.body_lines(job, with_diff, verbose=True)
         return hashlib.sha256(ascii([*map(str, lines), wording.brief_rows(job)]).encode()).digest()
 
-    shown = [job for job in (changing(jobs) if baseline else jobs) if job.found.plan]
+    shown = [job for job in (changing(jobs, baseline) if baseline else jobs) if job.found.plan]
     groups = alike.grouped(shown, alike.once_per_plan(fingerprint))
     is_dense = len(groups) > 1 and not (verbose or with_diff)
     rows, warnings = _in_common([group[0] for group in groups]) if is_dense else ([], [])
@@ -35,16 +35,33 @@ def fleet_lines(
     if rows or warnings:
         yield Text(f"On each of these {len(shown)} hosts", "bold")
         yield from (*display.row_lines(rows), *display.warning_lines(warnings), Text())
-    notes = list(baseline.notes) if baseline else []
-    if baseline and baseline.left:
-        names = ", ".join(alike.folded(baseline.left))
-        notes.append(f"No longer in the inventory, and tuned until `nodetune remove`: {names}")
+    notes = _notes(jobs, baseline) if baseline else ()
     yield from (line for note in notes for line in wrapped(styled(note), "! "))
     yield from display.impact_lines(shown)
     if baseline or len(jobs) > 1:
         against = f", against {baseline.name}" if baseline else ""
-        total = f"{len(changing(jobs))} of {counted(len(jobs), 'host')} would change{against}."
+        changed = len(changing(jobs, baseline))
+        total = f"{changed} of {counted(len(jobs), 'host')} would change{against}."
         yield from wrapped(styled(total))
+
+
+def _notes(jobs: Sequence[Job], baseline: Baseline) -> Iterator[str]:
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(alike.folded(names))
+
+    yield from baseline.notes
+    if left := listed(baseline.left):
+        yield f"No longer in the inventory, and tuned until `nodetune remove`: {left}"
+    planned, changed = (job.name for job in jobs if job.found.plan), changing(jobs, baseline)
+    in_part, said = {job.name for job in changed}, []
+    for name in planned:
+        if hardware := baseline.hardware.get(name):
+            said.append((name, "Hardware changed", "; ".join(hardware.differences)))
+        if shields := baseline.shields.get(name):
+            how = "Partly exempt" if name in in_part else "Exempt"
+            said.append((name, how, wording.shielding(shields)))
+    for same in alike.grouped(said, lambda each: each[1:]):
+        yield f"{same[0][1]} on {listed([each[0] for each in same])}: {same[0][2]}."
 
 
 def _in_common(jobs: Sequence[Job]) -> tuple[list[wording.Row], list[str]]:
@@ -79,5 +96,7 @@ def _preface(job: Job, baseline: Baseline | None) -> Iterator[Text]:
     before, after = snapshot.ledger.current.allocation, desired.allocation
     if baseline and before and after and before.cpus != after.cpus:
         yield from wrapped(styled(f"At {baseline.name}:"), "  ")
-        yield from cpu_map.allocation_lines(snapshot.topology, before)
+        hardware = baseline.hardware.get(job.name)
+        then = hardware.snapshot if hardware else snapshot
+        yield from cpu_map.allocation_lines(then.topology, before)
         yield from (Text(), Text("  Now:"))

@@ -1,28 +1,26 @@
 """A fleet's plan as a pull request's comment."""
 
 import difflib
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tuning.fleet.job import Job
 from tuning.fleet.offline.comparison import Baseline, changed_sections, changing
-from tuning.fleet.views import alike, cpu_map
-from tuning.fleet.views.columns import printable
+from tuning.fleet.offline.sides import Side, sides
+from tuning.fleet.views import alike, cpu_map, gfm
+from tuning.fleet.views.overview import Overview, names
 from tuning.fleet.views.plan import rules
 from tuning.fleet.views.wording import IMPACTS
-from tuning.model.allocation import Allocation
 from tuning.model.errors import LONGEST_MESSAGE, one_line
 from tuning.model.quantity import counted
-from tuning.model.setting import Change, Impact, Kind
-from tuning.model.topology import Topology
+from tuning.model.setting import Change, Kind
 
 MARK = "<!-- nodetune plan -->"  # by which a workflow finds the comment to replace
 MAX_BYTES = 65_000  # GitHub takes 65,536 characters
 _MAX_NAMES = 20
 _MAX_ERROR = 4000
-_PODS_UNKNOWN = "Pods are unknown offline"
-_HEAD = f"{MARK}\n## nodetune plan"
+_LENGTHS = (100_000, 1000, 600, 300, 100, 30, 10, 3, 1)  # of the overview's lists, tried in turn
+_PODS_UNKNOWN = "Pods are unknown offline"  # the overview says that, with the causes
 _FILES = (Kind.FILE, Kind.PROGRAM, Kind.LINK)
 
 
@@ -35,19 +33,40 @@ class _Part:
 
 
 def comment(
-    jobs: Sequence[Job], with_diff: bool, baseline: Baseline | None, limit: int = MAX_BYTES
+    jobs: Sequence[Job],
+    with_diff: bool,
+    baseline: Baseline | None,
+    limit: int = MAX_BYTES,
+    inventories: Sequence[str] = (),
+    origins: Mapping[str, str] | None = None,
 ) -> str:
-    changed = changing(jobs)
-    looks = alike.once_per_plan(lambda job: _looks(job, with_diff))
-    groups = alike.grouped(changed, looks)
-    groups.sort(key=lambda group: (-_severity(group[0]), -len(group)))
+    """`origins` say which of the `inventories` has each host."""
+    overview = Overview(jobs, baseline, origins if origins and inventories[1:] else {})
+    changed = changing(jobs, baseline)
+    looks = alike.once_per_plan(lambda job: _looks(job, with_diff, baseline))
+    groups = alike.grouped(changed, lambda job: (overview.impact(job.name), looks(job)))
+    groups.sort(key=lambda group: (overview.rank(group[0].name), -len(group)))
     parts = [_error_part(group) for group in alike.by_error(jobs)]
-    parts += [_change_part(group, looks(group[0])) for group in groups]
-    return _fitted(_summary(jobs, changed, baseline), parts, limit)
+    parts += [_change_part(each, overview.impact(each[0].name), looks(each[0])) for each in groups]
+    against = f", against {gfm.code(baseline.name)}" if baseline else ""
+    verdict = f"**{len(changed)} of {counted(len(jobs), 'host')} would change**{against}."
+    head = f"{_head(inventories)}\n\n{verdict} {overview.counts()}"
+    openings = (
+        "\n\n".join([head, *overview.sections(most), *_notes(baseline, most)]) for most in _LENGTHS
+    )
+    # The rest is for errors, and the first groups' maps.
+    opening = next((each for each in openings if _size(each) <= limit * 0.85 - 200), head)
+    return _fitted(opening, parts, limit)
 
 
-def refusal_comment(message: str) -> str:
-    return f"{_HEAD}\n\n**Nothing could be planned.**\n\n{_block([_cut(message, 10_000)])}\n"
+def refusal_comment(message: str, inventories: Sequence[str] = ()) -> str:
+    why = gfm.block([gfm.cut(message, 10_000)])
+    return f"{_head(inventories)}\n\n**Nothing could be planned.**\n\n{why}\n"
+
+
+def _head(inventories: Sequence[str]) -> str:
+    named = f" for {alike.abridged(inventories, _MAX_NAMES, gfm.code)}" if inventories else ""
+    return f"{MARK}\n## nodetune plan{named}"
 
 
 def _fitted(summary: str, parts: Sequence[_Part], limit: int) -> str:
@@ -75,74 +94,57 @@ def _size(text: str) -> int:
     return len(text.encode()) + 2
 
 
-def _summary(jobs: Sequence[Job], changed: Sequence[Job], baseline: Baseline | None) -> str:
-    restarts = sum(any(each.restarts_kubelet for each in job.found.changes) for job in changed)
-    drains = sum(job.needs(Impact.DRAIN) for job in changed)
-    reboots = sum(job.needs(Impact.REBOOT) for job in changed)
-    errors = sum(job.state.error is not None for job in jobs)
-    counts = (len(changed), restarts, drains, reboots, errors, len(jobs) - len(changed) - errors)
-    against = f", against {_code(baseline.name)}" if baseline else ""
-    verdict = f"**{len(changed)} of {counted(len(jobs), 'host')} would change**{against}."
-    columns = "| Changed | Kubelet restarts | Drains | Reboots | Errors | Unchanged |"
-    lines = [_HEAD, "", verdict, "", columns, "|--:|--:|--:|--:|--:|--:|", _row(map(str, counts))]
-    warnings = (job.found.warnings for job in changed)
-    if unsure := sum(any(each.startswith(_PODS_UNKNOWN) for each in own) for own in warnings):
-        risk = f"**up to {counted(unsure, 'host')} may need a drain**"
-        lines += ["", f"{_PODS_UNKNOWN}: {risk}, if their pods are pinned or no longer fit."]
+def _notes(baseline: Baseline | None, most: int) -> Iterator[str]:
     if baseline and baseline.left:
-        left = _names(baseline.left)
-        lines += ["", f"No longer in the inventory, and tuned until `nodetune remove`: {left}"]
+        left = names(baseline.left, most)
+        yield f"No longer in the inventory, and tuned until `nodetune remove`: {left}"
     if baseline and baseline.notes:
-        lines += ["", _block([_cut("\n".join(baseline.notes), _MAX_ERROR)])]
-    return "\n".join(lines)
+        yield gfm.block([gfm.cut("\n".join(baseline.notes), _MAX_ERROR)])
 
 
-def _severity(job: Job) -> int:
-    return max((list(IMPACTS).index(change.impact) for change in job.found.changes), default=0)
+def _names(group: Sequence[Job]) -> str:
+    return names([job.name for job in group], _MAX_NAMES)
 
 
 def _error_part(group: Sequence[Job]) -> _Part:
-    title = f"### Error on {counted(len(group), 'host')}\n\n{_names([job.name for job in group])}"
-    error = _block([_cut(str(group[0].state.error), _MAX_ERROR)])
+    title = f"### Error on {counted(len(group), 'host')}\n\n{_names(group)}"
+    error = gfm.block([gfm.cut(str(group[0].state.error), _MAX_ERROR)])
     return _Part(len(group), (f"{title}\n\n{error}",))
 
 
-def _change_part(group: Sequence[Job], looks: tuple[str, ...]) -> _Part:
-    title, *sections = looks
-    head = f"### {counted(len(group), 'host')}: {title}\n\n{_names([job.name for job in group])}"
+def _change_part(group: Sequence[Job], impact: str, looks: tuple[str, ...]) -> _Part:
+    profile, *sections = looks
+    head = f"### {counted(len(group), 'host')}: {profile}, {impact}\n\n{_names(group)}"
     forms = ("\n\n".join(filter(None, [head, *sections[:end]])) for end in range(len(looks)))
     return _Part(len(group), tuple(forms))
 
 
-def _looks(job: Job, with_diff: bool) -> tuple[str, ...]:
-    """A title, and then sections from the most telling to the least."""
+def _looks(job: Job, with_diff: bool, baseline: Baseline | None) -> tuple[str, ...]:
+    """The profile, and then sections from the most telling to the least."""
     assert job.profile, "only a job with a profile is commented on"
-    desired, snapshot = job.planned
-    topology, sections = snapshot.topology, changed_sections(job)
-    worst = list(IMPACTS.values())[_severity(job)]
-    edited = f" The profile changes in {', '.join(map(_code, sections))}." if sections else ""
-    maps = _maps(topology, snapshot.ledger.current.allocation, desired.allocation)
-    overview = [f"{cpu_map.summary(topology)}.{edited}", maps, *_rules(job)]
-    if job.found.warnings:
-        overview.append(
-            _block(f"! {one_line(each, LONGEST_MESSAGE)}" for each in job.found.warnings)
-        )
+    before, after = sides(job, baseline.hardware.get(job.name) if baseline else None)
+    sections = ", ".join(map(gfm.code, changed_sections(job)))
+    edited = f" The profile changes in {sections}." if sections else ""
+    about = [f"{cpu_map.summary(after.topology)}.{edited}", _maps(before, after), *_rules(job)]
+    if warnings := [each for each in job.found.warnings if not each.startswith(_PODS_UNKNOWN)]:
+        about.append(gfm.block(f"! {one_line(each, LONGEST_MESSAGE)}" for each in warnings))
     values = [each for each in job.found.changes if each.target.kind not in _FILES]
     files = [each for each in job.found.changes if each.target.kind in _FILES]
-    file_lines = [line for each in files for line in _file_lines(each, with_diff)]
-    table = _folded(counted(len(values), "setting"), _table(values)) if values else ""
-    diffs = _folded(counted(len(files), "file"), _block(file_lines, "diff")) if files else ""
-    return f"{_code(job.profile.name)}, {worst}", "\n\n".join(overview), table, diffs
+    lines = [line for each in files for line in _file_lines(each, with_diff)]
+    table = gfm.folded(counted(len(values), "setting"), _table(values)) if values else ""
+    diffs = gfm.folded(counted(len(files), "file"), gfm.block(lines, "diff")) if files else ""
+    return gfm.code(job.profile.name), "\n\n".join(about), table, diffs
 
 
-def _maps(topology: Topology, before: Allocation | None, after: Allocation | None) -> str:
-    def drawn(allocation: Allocation | None) -> list[str]:
-        lines = cpu_map.allocation_lines(topology, allocation) if allocation else []
+def _maps(before: Side, after: Side) -> str:
+    def drawn(side: Side) -> list[str]:
+        allocation = side.desired.allocation
+        lines = cpu_map.allocation_lines(side.topology, allocation) if allocation else []
         return [line.plain.rstrip() for line in lines] or ["  untuned"]
 
-    if before and after and before.cpus == after.cpus:
-        return _block(["CPUs, unchanged", *drawn(after)])
-    return _block(["Before", *drawn(before), "", "After", *drawn(after)])
+    if before.sets == after.sets:
+        return gfm.block(["CPUs, unchanged", *drawn(after)])
+    return gfm.block(["Before", *drawn(before), "", "After", *drawn(after)])
 
 
 def _rules(job: Job) -> Iterator[str]:
@@ -152,18 +154,21 @@ def _rules(job: Job) -> Iterator[str]:
     lines = [f"-  {line}" for line in before if line not in after]
     lines += [f"+  {line}" for line in after if line not in before]
     if lines:
-        yield _block(lines, "diff")
+        yield gfm.block(lines, "diff")
 
 
 def _table(changes: Sequence[Change]) -> str:
-    def cell(text: str | None, otherwise: str = "unset") -> str:
-        return _code(text).replace("|", "\\|") if text else otherwise
+    def row(change: Change) -> list[str]:
+        texts = str(change.target), change.before, change.after
+        why = gfm.code(change.reason) if change.reason else ""
+        return [
+            *(gfm.code(each) if each else "unset" for each in texts),
+            IMPACTS[change.impact],
+            why,
+        ]
 
-    lines = ["| Setting | Before | After | Impact | Why |", "|---|---|---|---|---|"]
-    for each in sorted(changes, key=lambda each: -list(IMPACTS).index(each.impact)):
-        values = map(cell, (str(each.target), each.before, each.after))
-        lines.append(_row([*values, IMPACTS[each.impact], cell(each.reason, "")]))
-    return "\n".join(lines)
+    ordered = sorted(changes, key=lambda each: -list(IMPACTS).index(each.impact))
+    return gfm.table(("Setting", "Before", "After", "Impact", "Why"), map(row, ordered))
 
 
 def _file_lines(change: Change, with_diff: bool) -> Iterator[str]:
@@ -172,35 +177,3 @@ def _file_lines(change: Change, with_diff: bool) -> Iterator[str]:
     if with_diff and change.target.kind is Kind.FILE:
         before, after = ((text or "").splitlines() for text in (change.before, change.after))
         yield from list(difflib.unified_diff(before, after, lineterm=""))[2:]
-
-
-def _names(names: Sequence[str]) -> str:
-    return alike.abridged(names, _MAX_NAMES, _code)
-
-
-def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _folded(title: str, body: str) -> str:
-    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]} ..."
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _code(text: str) -> str:
-    """Text from a file or a node is always code, so it can mention nobody and link nowhere."""
-    text = _cut(" ".join(printable(text).split()), 300)
-    ticks, gap = _ticks(text, 1), " " if "`" in text else ""
-    return f"{ticks}{gap}{text}{gap}{ticks}"
-
-
-def _block(lines: Iterable[str], language: str = "text") -> str:
-    text = printable("\n".join(lines))
-    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"

@@ -9,6 +9,7 @@ from tuning.features.blkio.settings import busy_shares
 from tuning.features.blkio.storage_names import find
 from tuning.features.pods.capacity import pool_loads
 from tuning.fleet.job import Job
+from tuning.fleet.offline.risks import drain_risks
 from tuning.fleet.views import alike, cpu_map, wording
 from tuning.fleet.views.columns import printable as printable
 from tuning.fleet.views.columns import styled, table, wrapped
@@ -75,17 +76,26 @@ def impact_lines(jobs: Sequence[Job]) -> Iterator[Text]:
     """A host counts under each impact that it has, and is named under the grave ones."""
     impacts = list(zip(jobs, map(alike.once_per_plan(_impacts), jobs)))
     found = {each: [job.name for job, own in impacts if each in own] for each in wording.IMPACTS}
-    rows = []
+    rows, at_risk = [], list(_risk_rows(jobs))
     for impact, names in found.items():
         hosts, style = counted(len(names), "host"), _IMPACT_STYLES.get(impact, _GRAVE)
         if style == _GRAVE:
             hosts += f": {', '.join(alike.folded(names))}"
         elif impact is Impact.KUBELET_RESTART and not (found[Impact.DRAIN] or found[Impact.REBOOT]):
-            hosts += "; pods keep running"
+            hosts += f"; pods keep running{' unless drained' if at_risk else ''}"
+        rows += at_risk if impact is Impact.DRAIN else []
         if names:
             rows.append((Text(f"Impact: {wording.IMPACTS[impact]}", style), styled(hosts), Text()))
     for lines in table(rows):
         yield from lines
+
+
+def _risk_rows(jobs: Sequence[Job]) -> Iterator[tuple[Text, Text, Text]]:
+    risks = alike.once_per_plan(lambda job: "; ".join(drain_risks(job)))
+    for group in alike.grouped(filter(risks, jobs), risks):
+        listed = ", ".join(alike.folded([one_line(job.name) for job in group]))
+        said = f"{counted(len(group), 'host')}: {listed}\n{risks(group[0])}"
+        yield Text("Impact: may drain", _GRAVE), styled(said), Text()
 
 
 def _impacts(job: Job) -> set[Impact]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tuning.features.blkio.settings import IOCOST_ON
 from tuning.fleet.job import Job
+from tuning.fleet.offline.shields import Shield
 from tuning.fleet.views.alike import grouped
 from tuning.model import layout
 from tuning.model.allocation import birth_pool
@@ -54,6 +55,19 @@ class Row(NamedTuple):
     subject: str
     detail: str
     costs: tuple[str, ...]  # each drain and reboot, with its reason
+
+
+def shielding(shields: Sequence[Shield]) -> str:
+    def kept(shield: Shield) -> str:
+        value = shield.value
+        if value is None or isinstance(value, list):
+            return f"`{shield.key}` {'unset' if value is None else 'as it is'}"
+        return f"`{shield.key}` at {str(value).lower() if isinstance(value, bool) else value}"
+
+    return "; ".join(
+        f"the override at {same[0].source} keeps {', '.join(map(kept, same))}"
+        for same in grouped(shields, lambda shield: shield.source)
+    )
 
 
 def full_row(change: Change) -> Row:

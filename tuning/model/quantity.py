@@ -5,6 +5,7 @@ import re
 from fractions import Fraction
 
 MIB = 1 << 20
+GIB = 1 << 30
 _BINARY: dict[str, int] = {
     unit: 1024 ** (power + 1) for power, unit in enumerate(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])
 }

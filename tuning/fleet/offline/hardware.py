@@ -1,6 +1,5 @@
 """Hosts whose snapshots show other hardware at an earlier revision."""
 
-import filecmp
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from tuning.fleet.offline.examine import Examiner, Snapshots, shared_snapshots
 from tuning.fleet.offline.kinds import MachineKinds
 from tuning.model.errors import InputError
 from tuning.model.idset import format_list
-from tuning.model.quantity import rough_bytes
+from tuning.model.quantity import GIB, rough_bytes
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
 from tuning.profile.loader import Profile
@@ -39,7 +38,7 @@ def earlier_hardware(
 
     changed: dict[str, EarlierHardware] = {}
     for name, (then, now) in paths.items():
-        if not (then.is_file() and now.is_file()) or filecmp.cmp(then, now, shallow=False):
+        if not (then.is_file() and now.is_file()) or then.samefile(now):
             continue
         try:
             new = read(now)
@@ -102,7 +101,7 @@ def _of_memory(old: Topology, new: Topology) -> Iterator[str]:
     def moved(where: str, before: int | None, after: int | None) -> list[str]:
         if before is None or after is None or abs(after - before) <= before * _MEMORY_NOISE:
             return []
-        return [f"{rough_bytes(before)} → {rough_bytes(after)} of memory{where}"]
+        return [f"{_nominal(before)} → {_nominal(after)} of memory{where}"]
 
     sizes = {node.id: node.memory_bytes for node in old.nodes}
     yield from moved("", old.memory_bytes, new.memory_bytes) or (
@@ -110,6 +109,11 @@ def _of_memory(old: Topology, new: Topology) -> Iterator[str]:
         for node in new.nodes
         for text in moved(f" on NUMA node {node.id}", sizes.get(node.id), node.memory_bytes)
     )
+
+
+def _nominal(size: int) -> str:
+    """So that machines of one kind read alike."""
+    return rough_bytes(size) if size < 63 * GIB else f"{round(size / GIB)}Gi"
 
 
 def _disks(snapshot: Snapshot) -> Iterator[str]:

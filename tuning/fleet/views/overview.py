@@ -11,7 +11,7 @@ from tuning.fleet.offline.sides import Side, sides
 from tuning.fleet.views import alike, gfm
 from tuning.fleet.views.wording import shielding
 from tuning.model.idset import format_list
-from tuning.model.quantity import counted, format_millis, parse_bytes, rough_bytes
+from tuning.model.quantity import GIB, counted, format_millis, parse_bytes
 from tuning.model.setting import Impact
 from tuning.model.topology import HUGE_PAGES
 
@@ -174,7 +174,7 @@ def _move(before: str, after: str) -> str:
 
 def _span(sizes: Sequence[int | None]) -> str:
     known = [size for size in sizes if size is not None]
-    ends = dict.fromkeys(rough_bytes(end(known)) for end in (min, max) if known)
+    ends = dict.fromkeys(f"{round(end(known) / GIB, 1):g}Gi" for end in (min, max) if known)
     return " to ".join(ends) or "unknown"
 
 

@@ -12,7 +12,11 @@ cp -a "$LAB_DIR/rootfs-$RELEASE" "$R"
 put() { mkdir -p "$(dirname "$R$1")"; cat > "$R$1"; }
 install -m755 "$(kubernetes "$KUBELET_VERSION")/kubelet" "$R/usr/bin/"
 if [ "$CONTAINERD_FROM" = sid ]; then
-    mmdebstrap --variant=extract --include=containerd sid "$IMAGE/sid"
+    # Sid's index expires within a week. A host behind a slower mirror has told its own apt so.
+    check=true
+    eval "$(apt-config shell check Acquire::Check-Valid-Until)"
+    mmdebstrap --variant=extract --include=containerd \
+        --aptopt="Acquire::Check-Valid-Until \"$check\"" sid "$IMAGE/sid"
     install -m755 "$IMAGE"/sid/usr/bin/{containerd*,ctr} "$R/usr/bin/"
     rm -rf --one-file-system "$IMAGE/sid"
 fi

@@ -34,6 +34,16 @@ def one_line(text: str, most: int = 400) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
+class _Numeral(str):
+    """A number without quotes, as it is written. To kubectl 010 is 8, and "010" is 10."""
+
+    def decimal(self) -> str:
+        plain = self.replace("_", "")
+        if re.fullmatch(r"[-+]?0[0-7]+", plain):
+            return str(int(plain, 8))
+        return str(int(plain, 0)) if re.match(r"[-+]?0[xXoObB]", plain) else plain
+
+
 class Value:
     """A place in an object. Absent and null are the same, as they are to the API server."""
 
@@ -61,6 +71,11 @@ class Value:
         if isinstance(self.data, (bool, int, float)):
             return json.dumps(self.data)
         return str(self._as(str, "a single value")) or default
+
+    def numeral(self, default: str = "") -> str:
+        """As `text`, for a place that holds a number or a quantity."""
+        text = self.text(default)
+        return self.data.decimal() if isinstance(self.data, _Numeral) else text
 
     def problem(self, cause: str, fix: str) -> Problem:
         return Problem(one_line(self.name), one_line(cause), fix, self.source)
@@ -148,6 +163,10 @@ def _source(
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE = object()
+_NUMBER = re.compile(
+    r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{1,64}"
+    r"|([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?)"
+)
 
 
 @dataclass
@@ -279,6 +298,10 @@ def _scalar(event: Any, above: list[_Open]) -> Any:
         return None
     if is_bare and text == "<<" and above and above[-1].awaits_key():
         return _MERGE
+    is_odd = text.startswith(("0", "+0", "-0")) or "_" in text
+    is_typed = is_bare or event.tag in ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+    if is_odd and is_typed and text[0] != "_" and _NUMBER.fullmatch(text.replace("_", "")):
+        return _Numeral(text)
     return sys.intern(text)
 
 

@@ -154,3 +154,26 @@ def test_merges_apply_in_the_order_of_the_file(fit, limits, fits):
 def test_bad_input(fit, content, said):
     done = fit(content, topology=REPORT)
     assert done["code"] == 2 and said in done["error"] and done["error"].startswith("pod.yaml:")
+
+
+# The amounts are what `kubectl label --local -o json` 1.32 prints for each.
+@pytest.mark.parametrize(
+    ("written", "cpus"),
+    [
+        *[("010", 8), ("+010", 8), ("0x10", 16), ("0X_1f", 31), ("0o17", 15), ("0b111", 7)],
+        *[("1_000", 1000), ("1__0.0", 10), ("019", 19), ("010.0", 10), ('!!int "010"', 8)],
+        *[('"010"', 10), ("!!str 010", 10), ("010000m", 10)],
+    ],
+)
+def test_a_number_is_what_kubectl_makes_of_it(fit, written, cpus):
+    done = fit(CHART.replace("cpu: 2", f"cpu: {written}"), topology=REPORT)
+    assert f"has 4 of the {cpus} cpu needed" in done["reason"]
+
+
+@pytest.mark.parametrize("written", ['"0x10"', "'1_000'", "_1", "1_0Gi", "0x", "-0x1"])
+def test_what_kubectl_takes_for_no_quantity_is_refused(fit, written):
+    assert fit(CHART.replace("cpu: 2", f"cpu: {written}"), topology=REPORT)["code"] == 2
+
+
+def test_a_name_that_looks_like_a_number_stays_as_written(fit):
+    assert fit(CHART.replace("name: web", "name: 010"), topology=REPORT)["pod"].endswith("/010")

@@ -70,7 +70,7 @@ def _resource_names(node: Value) -> frozenset[str] | None:
     """A device whose plugin has gone stays on the Node, at 0."""
     allocatable = node["status"]["allocatable"]
     listed = allocatable.entries().items()
-    names = (name for name, each in listed if not may_be_device(name) or each.text() != "0")
+    names = (name for name, each in listed if not may_be_device(name) or each.numeral() != "0")
     return None if allocatable.data is None else frozenset(names)
 
 

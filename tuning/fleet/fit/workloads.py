@@ -130,7 +130,7 @@ def _amounts(value: Value) -> Amounts:
     amounts = {}
     for name, each in value.entries().items():
         try:
-            amounts[name] = parse_millis(each.text("0"))
+            amounts[name] = parse_millis(each.numeral("0"))
         except ValueError as error:
             raise each.error(str(error), "Write it as in 2, 500m or 4Gi, never negative.") from None
     return amounts

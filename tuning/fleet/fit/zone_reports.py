@@ -81,7 +81,7 @@ def _zone(id_: int, resources: Value) -> Zone:
     zone = Zone(id_, {})
     for each in resources.items():
         available = each["available"]
-        text = available.text()
+        text = available.numeral()
         try:
             amount = -parse_millis(text[1:]) if text.startswith("-") else parse_millis(text)
             zone = Zone(id_, {**zone.available, each["name"].text(): amount})
@@ -100,7 +100,7 @@ def _with_sizes(zone: Zone, resources: Value) -> Zone:
         name = each["name"].text()
         size = each["allocatable" if is_memory(name) else "capacity"]
         try:
-            sizes.update({name: parse_millis(size.text())} if size.text() else {})
+            sizes.update({name: parse_millis(size.numeral())} if size.text() else {})
         except ValueError as error:
             raise size.error(str(error), "Write it as in 2 or 4Gi, never negative.") from None
     return replace(zone, sizes=sizes)

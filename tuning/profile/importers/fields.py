@@ -49,7 +49,7 @@ class Field(Value):
         return is_on
 
     def number(self, default: int | None = None) -> int:
-        text = self.text("" if default is None else str(default))
+        text = self.numeral("" if default is None else str(default))
         if not re.fullmatch(r"[0-9]{1,19}(\.0+)?", text):
             cause = f"{text} is not a whole number" if text else "this field is required"
             raise self.error(cause, "Write a whole number, with no sign or unit.")

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -95,17 +95,19 @@ class Value:
         return kind() if self.data is None else self.data
 
 
-def read_objects(path: Path, warnings: list[str] | None = None) -> list[tuple[str, Value]]:
+def read_objects(
+    path: Path, warnings: list[str] | None = None, without: Collection[str] = ()
+) -> list[tuple[str, Value]]:
     """Each object with its kind, which is empty where the file does not say. Lists are opened.
 
     A repeated key is an error, unless there is a list for `warnings`. Then the last one counts, as
-    it does for kubectl and Helm.
+    it does for kubectl and Helm. Keys in `without` lose their values, at any depth.
     """
     text = read_text(path, MAX_BYTES)
     try:
-        documents = list(_json_documents(text, path))
+        documents = list(_json_documents(text, path, without))
     except (ValueError, RecursionError):  # JSON is YAML too, and that reader names the line
-        documents = _KubeYaml(text, path, warnings).documents()
+        documents = _KubeYaml(text, path, warnings, without).documents()
     return [each for document in documents for each in _opened(document, "")]
 
 
@@ -121,9 +123,10 @@ def _opened(value: Value, presumed: str) -> Iterator[tuple[str, Value]]:
             yield kind, value
 
 
-def _json_documents(text: str, path: Path) -> Iterator[Value]:
+def _json_documents(text: str, path: Path, without: Collection[str]) -> Iterator[Value]:
     """One after another, as jq prints them."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)
+    hook = partial(_json_mapping, without)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=hook)
     end, above, word = 0, 0, re.compile(r"\S")
     while match := word.search(text, end):
         start, above = match.start(), above + text.count("\n", end, match.start())
@@ -133,9 +136,12 @@ def _json_documents(text: str, path: Path) -> Iterator[Value]:
         above += text.count("\n", start, end)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_mapping(without: Collection[str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping := dict(pairs)) < len(pairs):
         raise ValueError("duplicate key")
+    for key in without:
+        if key in mapping:
+            mapping[key] = None
     return mapping
 
 
@@ -195,9 +201,11 @@ class _KubeYaml(YamlReader):
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-    def __init__(self, text: str, path: Path, warnings: list[str] | None) -> None:
+    def __init__(
+        self, text: str, path: Path, warnings: list[str] | None, without: Collection[str] = ()
+    ) -> None:
         super().__init__(text, path)
-        self._warnings = warnings
+        self._warnings, self._without = warnings, without
 
     def documents(self) -> list[Value]:
         lines = cache(partial(_KubeYaml(self.text, self.path, []).built, as_lines=True))
@@ -270,6 +278,7 @@ class _KubeYaml(YamlReader):
                 to.merged = to.merged.union(each)
             to.key = None
         else:
+            data = None if to.key in self._without else data
             if to.key in to.data and not as_lines:
                 self._note_repeat(to, data)
             to.data[to.key], to.key = (to.key_mark.line, data) if as_lines else data, None

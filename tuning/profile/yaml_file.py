@@ -61,6 +61,7 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")  # an accent in a comment, saved on Windows
+    del raw  # a cluster's Nodes can be 100 MB
     text = text.replace("\r\n", "\n").replace("\r", "\n").translate(_ODD_SPACES)
     require_no_conflict(text, str(path))
     return text

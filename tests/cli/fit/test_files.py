@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.fit_inputs import a_pod, a_report, box
+from tuning.profile.kube_files import read_objects
 
 REPORT = a_report({"cpu": 4, "memory": "8Gi"})
 SMALL, LARGE = ({"spec": {"containers": [{**box("app", n), "image": "app"}]}} for n in (2, 6))
@@ -177,3 +178,10 @@ def test_what_kubectl_takes_for_no_quantity_is_refused(fit, written):
 
 def test_a_name_that_looks_like_a_number_stays_as_written(fit):
     assert fit(CHART.replace("name: web", "name: 010"), topology=REPORT)["pod"].endswith("/010")
+
+
+@pytest.mark.parametrize("start", ["", "# YAML\n"])
+def test_the_bulk_of_an_object_need_not_be_kept(tmp_path, start):
+    (path := tmp_path / "nodes").write_text(start + '{"status": {"images": ["a"], "phase": "b"}}')
+    ((_, node),) = read_objects(path, without=["images"])
+    assert node.data == {"status": {"images": None, "phase": "b"}}

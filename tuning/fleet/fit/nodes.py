@@ -15,6 +15,7 @@ from tuning.model.kube.node_status import may_be_device
 from tuning.profile.kube_files import Value, one_line, read_objects
 from tuning.profile.yaml_reader import error_at
 
+_BULK_OF_A_NODE = ("images", "managedFields", "conditions", "labels", "annotations", "nodeInfo")
 _ADVICE = {
     401: "Log in again, or check --kubeconfig and --context.",
     403: f"`nodetune fit` needs `list` on nodes and on {zones.PLURAL}.",
@@ -52,7 +53,7 @@ def _allocatable(path: Path, warnings: list[str]) -> dict[str, frozenset[str] | 
 
 
 def _by_name(path: Path, kind: str, option: str, warnings: list[str]) -> dict[str, Value]:
-    objects, named = read_objects(path, warnings), {}
+    objects, named = read_objects(path, warnings, _BULK_OF_A_NODE if kind == "Node" else ()), {}
     for found, value in objects:
         if found in (kind, ""):
             name = value["metadata"]["name"].text(path.stem)

@@ -82,6 +82,8 @@ def test_every_template_is_found_by_its_shape(fit, workload, roles):
         ),
         (custom("Spark", {"driver": SMALL, "executor": box("app", 64)}), "spec.executor"),
         (custom("ConfigMap", {"helper": "spec:\n  containers:\n  - name: app\n"}), "spec.helper"),
+        (custom("TrainJob", {"resourcesPerNode": {"limits": {"cpu": 64}}}), "spec"),
+        (custom("Rollout", {"template": {"spec": {"containers": []}}}), "spec.template.spec"),
         (custom("Policy", {"containers": [box("*", "?*")]}), "spec.containers.0.resources"),
     ],
 )
@@ -185,3 +187,21 @@ def test_the_bulk_of_an_object_need_not_be_kept(tmp_path, start):
     (path := tmp_path / "nodes").write_text(start + '{"status": {"images": ["a"], "phase": "b"}}')
     ((_, node),) = read_objects(path, without=["images"])
     assert node.data == {"status": {"images": None, "phase": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("cpus", "options", "code"), [(2, [], 0), (2, ["--strict"], 3), (6, ["--strict"], 1)]
+)
+def test_a_script_can_tell_that_an_object_was_not_judged(fit, fit_text, cpus, options, code):
+    objects = [a_pod(box("app", cpus)), custom("Database", box("db", 64))]
+    done = fit(objects, *options, topology=REPORT)
+    assert (done["code"], done["unjudged"], done["passed_over"]) == (code, ["Database x"], [])
+    assert fit_text(objects, topology=REPORT)[1].endswith("Database x  not judged\n")
+
+
+def test_a_custom_object_with_no_sign_of_a_pod_is_named_too(fit, fit_text):
+    ingress = {**custom("Ingress", {}), "apiVersion": "networking.k8s.io/v1"}
+    objects = [a_pod(box("app", 2)), custom("VirtualMachine", {"size": "huge"}), ingress]
+    done = fit(objects, "--strict", topology=REPORT)
+    assert (done["code"], done["unjudged"], done["passed_over"]) == (0, [], ["VirtualMachine x"])
+    assert "with no pod template: VirtualMachine x." in fit_text(objects, topology=REPORT)[2]

@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
 import click
 from rich.text import Text
 
-from tuning.cli.documents import BAD_INPUT, DONE, FAILED, INTERRUPTED
-from tuning.cli.options import PATH, format_option, path_option
+from tuning.cli.documents import BAD_INPUT, DONE, FAILED, INTERRUPTED, WORK_REMAINS
+from tuning.cli.options import PATH, flag, format_option, path_option
 from tuning.cli.output import Output
 from tuning.fleet.fit.admission import Verdict, Workload
 from tuning.fleet.fit.nodes import Candidate, from_cluster, from_files
 from tuning.fleet.fit.survey import Survey
-from tuning.fleet.fit.workloads import read_workloads
+from tuning.fleet.fit.workloads import Omissions, read_workloads
 from tuning.model.errors import refusal
 from tuning.model.quantity import counted
 from tuning.profile.kube_files import one_line, shortened
@@ -33,6 +34,7 @@ _Answers = Sequence[tuple[Candidate, Verdict]]
 @path_option("--kubeconfig", help="The cluster to ask; by default, kubectl's.")
 @click.option("--context", help="The kubeconfig's context to use.")
 @click.option("-n", "--namespace", default="default", help="For objects that name none.")
+@flag("--strict", help="Exit 3 if the file seems to make a pod that cannot be judged.")
 @format_option
 def fit(
     pod_file: Path,
@@ -42,6 +44,7 @@ def fit(
     context: str | None,
     namespace: str,
     output: Output,
+    strict: bool = False,
 ) -> int:
     """Say on which nodes a pod can be NUMA-aligned, and if on none, why.
 
@@ -52,15 +55,23 @@ def fit(
         fix = "Use --topology and --node, or --kubeconfig and --context."
         raise refusal("", "both files and a cluster were given", fix)
     source = Path("/dev/stdin") if str(pod_file) == "-" else pod_file
-    workloads = read_workloads(source, namespace, warnings)
+    omissions = Omissions()
+    workloads = read_workloads(source, namespace, warnings, omissions)
     if topology or node:
         nodes = from_files(topology, node, warnings)
     else:
         nodes = from_cluster(kubeconfig, context, warnings)
-    return _answer(workloads, Survey(nodes), warnings, output)
+    code = _answer(workloads, omissions, Survey(nodes), warnings, output)
+    return WORK_REMAINS if code == DONE and strict and omissions.unjudged else code
 
 
-def _answer(workloads: list[Workload], survey: Survey, warnings: list[str], output: Output) -> int:
+def _answer(
+    workloads: list[Workload],
+    omissions: Omissions,
+    survey: Survey,
+    warnings: list[str],
+    output: Output,
+) -> int:
     """A pod at a time: all pods on all nodes of a large cluster would not fit in memory."""
     errors = [each.error for each in survey.nodes if each.error]
     warned: dict[str, dict[str, None]] = {}
@@ -83,10 +94,14 @@ def _answer(workloads: list[Workload], survey: Survey, warnings: list[str], outp
         code = BAD_INPUT if errors else code
     except KeyboardInterrupt:  # the document has begun, and must end
         errors, code = ["Interrupted."], INTERRUPTED
+    output.show(Text.assemble((each, "bold"), "  not judged") for each in omissions.unjudged)
+    if omissions.passed_over:
+        output.tell([f"Passed over, with no pod template: {_by_kind(omissions.passed_over)}."])
     warnings += [f"{_some(names)}: {one_line(each)}" for each, names in warned.items()]
     output.tell([*(f"warning: {each}" for each in warnings), *(f"error: {e}" for e in errors)])
     if output.is_json:
-        rest = json.dumps({"error": "\n".join(errors) or None, "warnings": warnings}, indent=2)
+        said = {"error": "\n".join(errors) or None, "warnings": warnings, **asdict(omissions)}
+        rest = json.dumps(said, indent=2)
         output.verbatim(f"\n  ],{rest[1:]}\n")
     return code
 
@@ -112,6 +127,13 @@ def _entries(workload: Workload, answers: _Answers) -> Iterator[str]:
 def _some(names: Collection[str]) -> str:
     more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     return ", ".join(map(one_line, islice(names, _NAMED))) + more
+
+
+def _by_kind(objects: Sequence[str]) -> str:
+    names: dict[str, list[str]] = {}
+    for kind, _, name in (each.partition(" ") for each in objects):
+        names.setdefault(kind, []).append(name)
+    return "; ".join(f"{kind} {_some(each)}" for kind, each in names.items())
 
 
 def _grouped(answers: _Answers, words: Callable[[Verdict], str]) -> list[tuple[str, _Answers]]:

@@ -16,6 +16,7 @@ _BUILT_IN = {
     **dict.fromkeys((*_CONTROLLERS, "ReplicationController"), ("spec", "template")),
 }
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_AMOUNTS = ("requests", "limits")
 _NO_PODS = ("metadata", "status")
 _IN_TEXT = re.compile(r'^ *containers: *$|"containers": *\[', re.MULTILINE)  # as in a ConfigMap
 
@@ -42,6 +43,12 @@ def find_templates(kind: str, value: Value) -> tuple[list[Template], list[Value]
     return templates, [each for each in others if not (templates and _is_only_image(each.data))]
 
 
+def is_custom(value: Value) -> bool:
+    """Whether an operator decides what comes of it. Kubernetes' own kinds hide no pod."""
+    group = value["apiVersion"].text().rpartition("/")[0]
+    return "." in group and not group.endswith(".k8s.io")
+
+
 def _is_built_in(kind: str, value: Value, templates: list[Template]) -> bool:
     """Other groups have a Job or a StatefulSet too."""
     if version := value["apiVersion"].text():
@@ -65,7 +72,7 @@ def _walk(
         if is_spec := _are_containers(data.get("containers")):
             holder = parent if value.keys[-1:] == ("spec",) else None
             yield Template(value, holder, kind, ".".join(role))
-        elif _has_resources(data) or isinstance(data.get("image"), str):
+        elif _has_resources(data) or isinstance(data.get("image"), str) or _is_emptied(value):
             yield value
         for key, child in data.items():
             is_known = key in _NO_PODS or (is_spec and key.lower().endswith("containers"))
@@ -89,11 +96,16 @@ def _are_containers(data: Any) -> bool:
 
 
 def _is_only_image(data: Any) -> bool:
-    return isinstance(data, dict) and not _has_resources(data)
+    return isinstance(data, dict) and not _has_resources(data) and "containers" not in data
+
+
+def _is_emptied(value: Value) -> bool:
+    """A template whose containers are missing, as where a chart's values give none."""
+    return value.keys[-2:] == ("template", "spec") and "containers" in value.data
 
 
 def _has_resources(data: dict[str, Any]) -> bool:
     """As a container has. A volume claim asks for storage, and a quota counts."""
-    resources = data.get("resources")
-    kinds = map(resources.get, ("requests", "limits")) if isinstance(resources, dict) else ()
+    named = (each for key, each in data.items() if "resource" in key.lower())  # resourcesPerNode
+    kinds = (each.get(key) for each in named if isinstance(each, dict) for key in _AMOUNTS)
     return any(isinstance(each, dict) and each.keys() - {"storage"} for each in kinds)

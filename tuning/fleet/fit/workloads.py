@@ -2,12 +2,12 @@
 
 import difflib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tuning.fleet.fit.admission import Amounts, Container, Workload
-from tuning.fleet.fit.templates import Template, find_templates
+from tuning.fleet.fit.templates import Template, find_templates, is_custom
 from tuning.model.errors import InputError, Problem
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.quantity import parse_millis
@@ -20,12 +20,24 @@ _PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical":
 _BY_HAND = "To judge its pods, give them as `kubectl get pod -o yaml` prints them."
 
 
-def read_workloads(path: Path, namespace: str, warnings: list[str]) -> list[Workload]:
+@dataclass
+class Omissions:
+    """The objects that the verdicts do not cover, by kind and name."""
+
+    unjudged: list[str] = field(default_factory=list)  # they seem to make a pod
+    passed_over: list[str] = field(default_factory=list)  # custom ones with no sign of a pod
+
+
+def read_workloads(
+    path: Path, namespace: str, warnings: list[str], omissions: Omissions | None = None
+) -> list[Workload]:
     """`namespace` is for objects that name none. Objects that make no pod are passed over."""
     objects = read_objects(path, warnings)
     workloads: list[Workload] = []
     skipped: list[Problem] = []
+    omissions = omissions or Omissions()
     for kind, value in objects:
+        skipped_before = len(skipped)
         templates, others = find_templates(kind, value)
         if len(workloads) + len(templates) > MAX_PODS:
             cause = f"holds more than the limit of {MAX_PODS} pods"
@@ -41,6 +53,10 @@ def read_workloads(path: Path, namespace: str, warnings: list[str]) -> list[Work
                 skipped.append(replace(fault, cause=f"{fault.cause}, {_unjudged(kind, value)}"))
         cause = f"is no pod template, {_unjudged(kind, value)}" if others else ""
         skipped += [each.problem(cause, _BY_HAND) for each in others]
+        if len(skipped) > skipped_before:
+            omissions.unjudged.append(_called(kind, value))
+        elif not templates and is_custom(value):
+            omissions.passed_over.append(_called(kind, value))
     if not workloads:
         kinds = ", ".join(sorted({kind or "an object with no kind" for kind, _ in objects}))
         cause = f"no pod here: the file holds {one_line(kinds) or 'nothing'}"
@@ -51,8 +67,11 @@ def read_workloads(path: Path, namespace: str, warnings: list[str]) -> list[Work
 
 
 def _unjudged(kind: str, owner: Value) -> str:
-    name = f"{kind or 'object'} {_name(owner)}"
-    return f"so this part of {one_line(name)} is not judged"
+    return f"so this part of {_called(kind, owner)} is not judged"
+
+
+def _called(kind: str, owner: Value) -> str:
+    return one_line(f"{kind or 'object'} {_name(owner)}")
 
 
 def _name(owner: Value) -> str:

@@ -67,3 +67,10 @@ def test_a_non_blocking_pipe_gets_everything():
         with open(reader) as pipe:
             count = len(pipe.read())
     assert (child.returncode, count) == (0, 3_000_001)
+
+
+def test_init_on_a_full_disk_names_the_file_and_can_be_run_again(tmp_path):
+    command = ["init", str(tmp_path)]
+    code, said = run(command, stdout=subprocess.DEVNULL, preexec_fn=small_disk)
+    assert code == 2 and said.startswith(f"{tmp_path}/") and ": File too large" in said
+    assert run(command, stdout=subprocess.DEVNULL) == (0, "")

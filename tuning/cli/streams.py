@@ -1,4 +1,4 @@
-"""Standard output arrives whole, or the command fails.
+"""Output arrives whole, or the command fails.
 
 Every writer, click's and rich's too, goes through `sys.stdout`, so the check sits beneath that.
 """
@@ -9,6 +9,7 @@ import io
 import os
 import select
 import sys
+from pathlib import Path
 from typing import Any, TextIO
 
 
@@ -82,3 +83,15 @@ def finish() -> None:
     sys.stdout.flush()
     if (output := _output()) and output.failure:
         raise OutputError(output.failure, output.is_patient)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """On a full disk no half file stays, and the OSError names the file, as Python's does not."""
+    file = path.open("wb")
+    try:
+        with file:
+            file.write(content)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None

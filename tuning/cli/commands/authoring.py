@@ -17,6 +17,7 @@ from tuning.cli.documents import BAD_INPUT, DONE
 from tuning.cli.jobs import host_profiles, reference_of
 from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
+from tuning.cli.streams import write_whole
 from tuning.fleet.inventory.formats import ansible_tree, read_hosts
 from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
 from tuning.model.errors import InputError, Problem
@@ -72,7 +73,7 @@ def init(folder: Path, only_ci: bool, output: Output) -> int:
         files[folder / _WHEEL] = own_wheel(starter)
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_whole(path, content)
     for path in wheels if only_ci else ():
         if path not in files:
             path.unlink()

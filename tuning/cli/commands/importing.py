@@ -11,6 +11,7 @@ from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, error_code
 from tuning.cli.options import PATH, flag, path_option
 from tuning.cli.output import Output
+from tuning.cli.streams import write_whole
 from tuning.cli.targets import Target
 from tuning.fleet.job import Goal
 from tuning.model.errors import InputError, Problem, refusal
@@ -94,7 +95,7 @@ def _from_file(file: Path, name: str | None, processor: str | None, copy: Path) 
     shown = "standard input" if is_piped else str(file)
     if is_tuned(text):
         return import_tuned(text, shown, name)
-    copy.write_text(text, encoding="utf-8")
+    write_whole(copy, text.encode())
     try:
         return _by_content(copy, name, processor)
     except InputError as error:
@@ -113,7 +114,7 @@ def _by_content(path: Path, name: str | None, processor: str | None) -> Draft:
 
 
 def _problems(path: Path, text: str) -> tuple[Problem, ...]:
-    path.write_text(text, encoding="utf-8")
+    write_whole(path, text.encode())
     try:
         load_profile(path)
     except InputError as error:

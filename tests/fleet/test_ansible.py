@@ -342,6 +342,12 @@ def test_a_folder_with_our_own_inventory_names_the_files_that_it_leaves(folder):
     assert [".ini: the file is not read" in each for each in folder.warnings] == [True, True]
 
 
+@pytest.mark.parametrize("group", ["defaults", "version", "groups"])
+def test_a_file_with_a_group_that_is_named_as_one_of_our_keys_is_not_left_in_silence(folder, group):
+    assert folder({"hosts.ini": "w", "more.yml": f"{group}:\n  hosts:\n    g:\n"}) == ["w"]
+    assert ["more.yml: the file is not read" in each for each in folder.warnings] == [True]
+
+
 def test_a_folder_that_links_to_itself_is_read_once(folder, tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     assert folder({"hosts.cfg": "w"}) == ["w"]

@@ -106,7 +106,8 @@ def _add_member(tree: Tree, path: Path, warn: Warn) -> bool:
     try:
         if path.suffix == ".py" and not text.startswith("#!"):
             return False  # pyinfra's view of the same hosts
-        if re.search("^groups *:", text, re.MULTILINE) or (_is_yaml(text) and not may_be_yaml):
+        is_like_ours = re.search("^groups *:", text, re.M) or (is_meant and _OUR_KEY.search(text))
+        if is_like_ours or (_is_yaml(text) and not may_be_yaml):
             raise error_at(str(path), _ONLY_NAMED, _EXPORT)
         if not is_meant:  # a trial, so that no line of a stray file becomes a host
             trial = Tree("")

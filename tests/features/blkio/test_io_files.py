@@ -26,6 +26,15 @@ def test_a_process_outside_its_blkio_cgroup_is_found_and_brought_back(bare, file
     assert bare.steps == [f"write_kernel {CGROUP}/blkio/{CONTAINER}/cgroup.procs 8"]
 
 
+def test_under_crun_the_inner_cgroup_is_the_one_to_throttle(bare, files):
+    leaf = f"{CONTAINER}/container"
+    for controller, pids in (("cpuset", "7\n8\n"), ("blkio", "7\n")):
+        bare.put(f"{CGROUP}/{controller}/{CONTAINER}/cgroup.procs", "")
+        bare.put(f"{CGROUP}/{controller}/{leaf}/cgroup.procs", pids)
+    [home] = files.homes(PodScheme(driver="cgroupfs")).values()
+    assert (home.throttled, files.escaped([home])) == ((leaf,), {leaf: {"8"}})
+
+
 def test_throttles_and_counters_are_read_by_device(bare, files):
     home, knob = (
         f"{CGROUP}/blkio/{CONTAINER}/blkio.throttle",

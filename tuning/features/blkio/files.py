@@ -59,7 +59,9 @@ class IoFiles(ValueFiles):
             if not self._is_v1:
                 homes[uid] = IoHome(pod, (pod,))
             elif cgroups.exists(pod, "io"):  # each controller's folder is made by itself
-                inner = (each for each in cgroups.containers(pod) if cgroups.exists(each, "io"))
+                # v1 throttles only a cgroup's own processes, and crun's are one level down.
+                leaves = (cgroups.with_leaves(each)[-1] for each in cgroups.containers(pod))
+                inner = (each for each in leaves if cgroups.exists(each, "io"))
                 homes[uid] = IoHome(pod, tuple(sorted(inner)))
         return homes
 

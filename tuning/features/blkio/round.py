@@ -93,7 +93,7 @@ class IoStep(Step):
             return
         files, writes = IoFiles(self._machine, cgroups), Writes(cgroups)
         for pod in cgroups.pods(scheme).values():
-            for cgroup in (pod.cgroup, *cgroups.containers(pod.cgroup)):
+            for cgroup in (pod.cgroup, *cgroups.with_leaves(*cgroups.containers(pod.cgroup))):
                 with writes.to(cgroup):
                     self._machine.make_folder(cgroups.path(cgroup, "io"))
         files.bring_back(files.homes(scheme).values(), writes)

@@ -149,6 +149,41 @@ def test_rke2s_kubelet_shows_its_own_flags(bare, monkeypatch):
     assert [e["reservedSystemCPUs"] for e in (kubelet.flags, kubelet.running)] == ["0", "3"]
 
 
+@pytest.mark.parametrize(
+    "name", ["00-k3s-defaults.conf", "10-cli-config.conf", "20-cli-config-dir/a.conf"]
+)
+@pytest.mark.parametrize("is_first_start", [False, True])
+def test_k3s_writes_its_own_drop_ins_after_our_copy(bare, monkeypatch, name, is_first_start):
+    bare.put(f"{layout.STARTED_DROP_INS}/{layout.KUBELET_DROP_IN}", fake.HEADER)
+    if not is_first_start:
+        bare.put(f"{layout.STARTED_DROP_INS}/{name}", f"{fake.HEADER}cpuManagerPolicy: none")
+    bare.put(f"{CONFIG_DIR}/{name}", f"{fake.HEADER}cpuManagerPolicy: static")
+    bare.put(f"{CONFIG_DIR}/50-unread.conf", f"{fake.HEADER}reservedSystemCPUs: '3'")
+    start_k3s(bare, monkeypatch, "/nothing")
+    running = bare.look()[0].kubelet.running
+    assert (running["cpuManagerPolicy"], running["reservedSystemCPUs"]) == ("static", "")
+
+
+@pytest.mark.parametrize(
+    ("argument", "source", "copy"),
+    [
+        ("config=/etc/k.yaml", "/etc/k.yaml", "10-cli-config.conf"),
+        ("config-dir=/etc/k/", "/etc/k/a/b.conf", "20-cli-config-dir/a/b.conf"),
+    ],
+)
+def test_k3ss_next_start_copies_the_source_anew(bare, monkeypatch, argument, source, copy):
+    bare.put(USUAL, f"kubelet-arg: [{argument}]")
+    bare.put(f"{CONFIG_DIR}/{copy}", fake.HEADER)
+    bare.put(source, f"{fake.HEADER}cpuManagerPolicy: static")
+    start_k3s(bare, monkeypatch, source)
+    kubelet = bare.look()[0].kubelet
+    assert kubelet.drop_ins == {copy: {"cpuManagerPolicy": "static"}}
+    assert kubelet.running["cpuManagerPolicy"] == "none"
+    bare.put(source, "a: [")
+    [conflict] = planner.plan(MINIMAL, bare.look()[0], fake.DIGEST).conflicts
+    assert f"would not start: {source}" in conflict.cause
+
+
 def run_kubelet(node, unit, command, process="kubelet"):
     node.add_process(500, process, [process, "--reserved-cpus=3"])
     if unit:

@@ -57,6 +57,11 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     has_credentials = not kubeconfig or any(path and machine.exists(path) for path in credentials)
     joined = has_credentials and (not main_file or machine.exists(main_file))
     main = _document(machine, main_file, faults) if main_file and machine.exists(main_file) else {}
+    is_rancher = installer.units and not installer.own_way
+    drop_ins = _paths(machine, config_dir)
+    drop_ins.pop(layout.KUBELET_DROP_IN, None)
+    if is_rancher:
+        drop_ins.update(rancher.drop_in_sources(machine, unit, installer.name, config_dir))
     kubelet = Kubelet(
         distribution=installer.name,
         unit=unit.name,
@@ -67,7 +72,7 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
         main=main,
         config_dir=config_dir,
         reads_config_dir=bool(theirs),
-        drop_ins=_drop_ins(machine, config_dir, faults),
+        drop_ins={name: _document(machine, path, faults) for name, path in drop_ins.items()},
         flags=_flag_fields(flags, faults),
         flag_home=unit.flag_home(),
         faults=tuple(faults),
@@ -75,7 +80,7 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     if joined and unit.main_pid:
         arguments = processes.arguments(machine, unit.main_pid)
         started = flags if installer.units or installer.own_way else split_flags(arguments)
-        if installer.units and not installer.own_way:
+        if is_rancher:
             started, edited = rancher.started_flags(machine, unit, installer.name, running)
             kubelet = replace(kubelet, edited=edited)
         kubelet = replace(kubelet, running=_running(machine, kubelet, started))
@@ -173,23 +178,19 @@ def _flag_fields(flags: Flags, faults: list[str]) -> Fields:
         return {}
 
 
-def _drop_ins(
-    machine: Machine, directory: str, faults: list[str], with_ours: bool = False
-) -> dict[str, Fields]:
-    paths = {path[len(directory) + 1 :]: path for path in machine.glob(f"{directory}/**/*.conf")}
-    return {
-        name: _document(machine, path, faults)
-        for name, path in paths.items()
-        if with_ours or name != layout.KUBELET_DROP_IN
-    }
+def _paths(machine: Machine, directory: str) -> dict[str, str]:
+    """By drop-in."""
+    return {path[len(directory) + 1 :]: path for path in machine.glob(f"{directory}/**/*.conf")}
 
 
 def _running(machine: Machine, kubelet: Kubelet, flags: Flags) -> Fields:
-    drop_ins: dict[str, Fields] = {}
-    if directory := dict(flags).get("config-dir", "").rstrip("/"):
-        is_copied = directory == kubelet.config_dir and machine.exists(layout.STARTED_DROP_INS)
-        home = layout.STARTED_DROP_INS if is_copied else directory
-        drop_ins = _drop_ins(machine, home, [], with_ours=is_copied)
+    directory = dict(flags).get("config-dir", "").rstrip("/")
+    paths = _paths(machine, directory) if directory else {}
+    paths.pop(layout.KUBELET_DROP_IN, None)  # only the copy shows that kubelet read it
+    if directory == kubelet.config_dir and machine.exists(layout.STARTED_DROP_INS):
+        later = {name: paths[name] for name in paths if name.startswith(rancher.OWN_DROP_INS)}
+        paths = {**_paths(machine, layout.STARTED_DROP_INS), **later}
+    drop_ins = {name: _document(machine, path, []) for name, path in paths.items()}
     main = kubelet.main if kubelet.main_file else None
     return merge_layers(main, drop_ins, _flag_fields(flags, []), minor_version(kubelet))
 

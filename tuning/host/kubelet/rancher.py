@@ -20,6 +20,9 @@ from tuning.model.errors import HostError
 _OPTIONS = {"c": "config", "d": "data-dir"}
 _WITH_VALUE = ("config", "data-dir", "-arg")
 _LOGGED = "Running kubelet "
+_COPIES = {"config": "10-cli-config.conf", "config-dir": "20-cli-config-dir/"}
+# The drop-ins that they write as they start, which is after our copy is made.
+OWN_DROP_INS = ("00-k3s-defaults.conf", "00-rke2-defaults.conf", *_COPIES.values())
 
 
 def config_file(unit: KubeletUnit, family: str) -> str:
@@ -29,23 +32,44 @@ def config_file(unit: KubeletUnit, family: str) -> str:
 
 
 def kubelet_flags(machine: Machine, unit: KubeletUnit, family: str, faults: list[str]) -> Flags:
+    data, extra = _kubelet_args(machine, unit, family, faults)
+    return [
+        ("kubeconfig", f"{data}/agent/kubelet.kubeconfig"),
+        *(flag for flag in extra if flag[0] not in _COPIES),
+        ("config-dir", f"{data}/agent/etc/kubelet.conf.d"),
+    ]
+
+
+def drop_in_sources(
+    machine: Machine, unit: KubeletUnit, family: str, config_dir: str
+) -> dict[str, str]:
+    """Their `config` and `config-dir` are copied, at each start, into the one directory that
+    kubelet is given. By its name there, the file that each copy will be made of."""
+    sources = {}
+    for flag, source in dict(_kubelet_args(machine, unit, family, [])[1]).items():
+        if flag not in _COPIES or not source.startswith("/") or source.startswith(config_dir):
+            continue
+        home = source.rstrip("/")
+        for path in [source] if flag == "config" else machine.glob(f"{home}/**/*.conf"):
+            sources[_COPIES[flag] + path[len(home) + 1 :]] = path
+    return sources
+
+
+def _kubelet_args(
+    machine: Machine, unit: KubeletUnit, family: str, faults: list[str]
+) -> tuple[str, Flags]:
+    """The data folder, and `kubelet-arg`."""
     given = _options(unit)
     settings = _settings(machine, config_file(unit, family), faults)
     # The files' words are put before the command line's.
     words = [*settings.get("kubelet-arg", []), *(v for name, v in given if name == "kubelet-arg")]
     homes = [*settings.get("data-dir", []), *(v for name, v in given if name == "data-dir")]
     usual = unit.variables().get(f"{family.upper()}_DATA_DIR") or f"/var/lib/rancher/{family}"
-    data = homes[-1] if homes else usual
-    # Their `config` and `config-dir` are copied into the one directory that kubelet is given.
     extra: Flags = []
     for name, value in split_flags([f"--{str(each).lstrip('-')}" for each in words]):
         # NAME-=VALUE goes before the flag's other values, and NAME+=VALUE after them.
         extra.insert(0 if name.endswith("-") else len(extra), (name.rstrip("+-"), value))
-    return [
-        ("kubeconfig", f"{data}/agent/kubelet.kubeconfig"),
-        *(flag for flag in extra if flag[0] not in ("config", "config-dir")),
-        ("config-dir", f"{data}/agent/etc/kubelet.conf.d"),
-    ]
+    return homes[-1] if homes else usual, extra
 
 
 def started_flags(

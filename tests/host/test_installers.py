@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import fake_node as fake
 from tests.support.fake_node import MINIMAL
+from tuning.agent import local
 from tuning.engine import planner
 from tuning.features.kubelet.checks import checks
 from tuning.model import layout
@@ -263,3 +264,14 @@ def test_a_wrapper_that_passes_kubelets_variables_on_is_tuned_and_restored(node)
     assert node.apply(static, allow_drain=True).result is Result.CHANGED
     assert node.look()[0].kubelet.running["cpuManagerPolicy"] == "static"
     assert (node.apply("remove", allow_drain=True).result, node.state()) == (Result.CHANGED, before)
+
+
+def test_a_unit_of_another_name_is_still_known_at_boot(node):
+    node.units["ours.service"] = unit = node.units.pop("kubelet.service")
+    node.put(f"/proc/{unit['MainPID']}/cgroup", "0::/system.slice/ours.service")
+    assert node.apply(MINIMAL).result is Result.CHANGED
+    node.reboot()
+    local.boot(node, fake.PROGRAM)
+    node.start("ours.service")
+    node.put(f"/proc/{unit['MainPID']}/cgroup", "0::/system.slice/ours.service")
+    assert node.look()[0].kubelet.running["reservedSystemCPUs"] == "0"

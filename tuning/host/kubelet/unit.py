@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tuning.host import envfile, processes, systemd
 from tuning.host.machine import Machine
+from tuning.model import layout
 from tuning.model.kube.installers import INSTALLERS, KUBELET_UNITS
 from tuning.model.snapshot import FlagHome
 
@@ -64,7 +65,10 @@ def _words(text: str) -> list[str]:
 def find_unit(machine: Machine, running: list[processes.Process]) -> KubeletUnit | None:
     hosts = (processes.service_of(machine, each.pid) for each in running if each.name == "kubelet")
     usual = (f"{name}.service" for name in KUBELET_UNITS)
-    names = list(dict.fromkeys([*usual, *filter(None, hosts)]))
+    # At boot no process gives an unusual name away, but our hook in that unit does.
+    paths = machine.glob(f"{layout.UNIT_DIR}/*.service.d/{layout.UNIT_DROP_IN}")
+    hooked = (e.split("/")[-2][:-2] for e in paths if layout.STARTED_DROP_INS in machine.value(e))
+    names = list(dict.fromkeys([*usual, *filter(None, hosts), *hooked]))
     units = systemd.show(machine, names, _PROPERTIES)
     loaded = {
         name: (unit["ActiveState"] != "active", unit["UnitFileState"] != "enabled")

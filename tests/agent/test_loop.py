@@ -96,6 +96,23 @@ def test_a_start_without_the_flag_is_reported_until_one_with_it(node, agent):
     assert agent.status.faults == []
 
 
+@pytest.mark.parametrize("by_flag", [True, False])
+@pytest.mark.parametrize(("cpus", "is_fault"), [("3", True), ("0", False)])
+def test_a_start_that_overrides_our_drop_in_is_reported(node, agent, by_flag, cpus, is_fault):
+    agent.round()
+    if by_flag:
+        flags = f'KUBELET_KUBEADM_ARGS="--reserved-cpus={cpus} --kube-reserved=cpu=1"'
+        node.put("/var/lib/kubelet/kubeadm-flags.env", flags)
+    else:
+        node.put(f"{layout.CONFIG_DIR}/99-a.conf", f"{fake.HEADER}reservedSystemCPUs: '{cpus}'")
+    node.start("kubelet.service")
+    agent.round()
+    fault = (
+        "a flag or a later drop-in overrides kubelet's reservedSystemCPUs; run `nodetune verify`"
+    )
+    assert (list(agent.status.faults), bool(node.faults())) == ([fault] * is_fault, is_fault)
+
+
 def test_a_start_with_another_folder_is_not_taken_for_ours(node, agent):
     node.put(fake.FLAGS, "KUBELET_EXTRA_ARGS=--config-dir=/etc/other\n")
     node.start("kubelet.service")

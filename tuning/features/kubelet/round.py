@@ -6,34 +6,45 @@ import posixpath
 from collections.abc import Sequence
 
 from tuning.features.contract import Step
-from tuning.host.kubelet.discovery import started_config_dir
+from tuning.host.kubelet.discovery import Start, last_start
 from tuning.model import layout
+from tuning.model.kube.kubelet_config import merge_layers, own_fields
 from tuning.model.setting import Target
 
 
 class KubeletStep(Step):
-    _start: object = None  # the stamp of the copy that each start of kubelet makes
-    _config_dir: str | None = None
+    _stamp: object = None  # of the copy that each start of kubelet makes
+    _start: Start | None = None
 
     def audit(self, stuck: Sequence[Target]) -> list[str]:
         machine = self.round.machine
         ours = (
             e for e in self.round.desired.settings if e.target.name.endswith(layout.KUBELET_DROP_IN)
         )
-        drop_in, start = next(ours, None), machine.stamp(layout.STARTED_DROP_INS)
+        drop_in, stamp = next(ours, None), machine.stamp(layout.STARTED_DROP_INS)
         if not (drop_in and machine.exists(layout.STARTED_DROP_INS)):
             return []
-        if start != self._start or self._config_dir is None:
-            self._start, self._config_dir = start, started_config_dir(machine)
+        if stamp != self._stamp or self._start is None:
+            self._stamp, self._start = stamp, last_start(machine)
         folder = posixpath.dirname(drop_in.target.name)
-        if self._config_dir not in (None, folder):
+        if self._start and self._start.config_dir != folder:
             return [f"kubelet started without --config-dir={folder}; run `nodetune apply`"]
         if machine.read(f"{layout.STARTED_DROP_INS}/{layout.KUBELET_DROP_IN}") != drop_in.value:
             return [
                 f"kubelet did not start with today's {drop_in.target.name}; `nodetune verify` "
                 "says whether it needs a restart"
             ]
-        return []
+        return self._overridden(self._start) if self._start else []
+
+    def _overridden(self, start: Start) -> list[str]:
+        ours = own_fields(self.round.desired)
+        found = merge_layers(
+            None, {layout.KUBELET_DROP_IN: ours, **start.later_drop_ins}, start.flags
+        )
+        wanted = merge_layers(found, {"": ours}, {})
+        names = ", ".join(name for name in ours if found[name] != wanted[name])
+        fault = f"a flag or a later drop-in overrides kubelet's {names}; run `nodetune verify`"
+        return [fault] if names else []
 
 
 step = KubeletStep

@@ -39,6 +39,15 @@ class Discovery:
     control_plane: Impact | None = None  # the least that stops an API server or etcd here
 
 
+@dataclass(frozen=True)
+class Start:
+    """What could keep our drop-in from the running kubelet."""
+
+    config_dir: str  # empty for none
+    later_drop_ins: dict[str, Fields]
+    flags: Fields
+
+
 def discover(machine: Machine, ledger: Ledger, running: list[processes.Process]) -> Discovery:
     unit = find_unit(machine, running)
     is_server = unit and installer_of(unit.name).units and "server" in unit.arguments()
@@ -97,15 +106,19 @@ def find_credentials(machine: Machine) -> tuple[str, str | None]:
     return named["kubeconfig"], named.get("hostname-override")
 
 
-def started_config_dir(machine: Machine) -> str | None:
-    """The running kubelet's --config-dir: empty for none, and None until a kubelet runs."""
+def last_start(machine: Machine) -> Start | None:
+    """None until a kubelet runs."""
     unit = find_unit(machine, [])
     if not (unit and unit.main_pid):
         return None
     is_built = _installer(unit).units
     own = split_flags(processes.arguments(machine, unit.main_pid))
     flags = _flags(machine, unit, []) if is_built else own
-    return dict(flags).get("config-dir", "").rstrip("/") if flags else None
+    if not flags:
+        return None
+    paths = _paths(machine, layout.STARTED_DROP_INS)
+    later = {e: _document(machine, paths[e], []) for e in paths if e > layout.KUBELET_DROP_IN}
+    return Start(dict(flags).get("config-dir", "").rstrip("/"), later, _flag_fields(flags, []))
 
 
 def _control_plane(machine: Machine, running: list[processes.Process]) -> Impact | None:

@@ -201,6 +201,7 @@ OTHERS = [
     ("ours.service", "/opt/start --config=/a", "kubelet", "another program"),
     ("k3s.service", "/bin/k3s agent -c https://example.com/a", "k3s-agent", "another program"),
     (None, None, "kubelet", "another program"),
+    ("k3s-edge.service", "/bin/k3s agent", "k3s-agent", "another program"),
 ]
 
 
@@ -275,3 +276,20 @@ def test_a_unit_of_another_name_is_still_known_at_boot(node):
     node.start("ours.service")
     node.put(f"/proc/{unit['MainPID']}/cgroup", "0::/system.slice/ours.service")
     assert node.look()[0].kubelet.running["reservedSystemCPUs"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("process", "cgroup", "distribution"),
+    [
+        (["kubelet"], "0::/system.slice/docker-a.scope", "another program"),
+        (["k3s-agent"], "0::/system.slice/k3s-edge.service", "another program"),
+        (["kubelet"], "0::/system.slice/kubelet.service", "kubeadm"),  # it restarts until a join
+        (["kubelet"], "", "kubeadm"),
+        (["kubelet", "--version"], "0::/user.slice/session-1.scope", "kubeadm"),
+    ],
+)
+def test_an_idle_unit_hides_no_kubelet_that_runs_elsewhere(bare, process, cgroup, distribution):
+    bare.add_unit("kubelet.service", f"/usr/bin/kubelet --config={fake.MAIN}")
+    bare.add_process(500, process[0], process)
+    bare.put("/proc/500/cgroup", cgroup)
+    assert bare.look()[0].kubelet.distribution == distribution

@@ -28,6 +28,7 @@ from tuning.model.setting import Impact, Kind
 from tuning.model.snapshot import Fields, FlagHome, Kubelet
 
 _KUBELET_WORD = re.compile(r" --kubeconfig| --config-dir|\$\w*KUBELET")
+_KUBELET_HOSTS = ("kubelet", "kubelite", "k3s-server", "k3s-agent")  # by process name
 _CONTROL_PLANE = ("kube-apiserver", "etcd", "k8s-dqlite", "k3s-server")
 
 
@@ -65,6 +66,8 @@ def discover(machine: Machine, ledger: Ledger, running: list[processes.Process])
     credentials = (kubeconfig, named.get("bootstrap-kubeconfig"))
     has_credentials = not kubeconfig or any(path and machine.exists(path) for path in credentials)
     joined = has_credentials and (not main_file or machine.exists(main_file))
+    if not (joined or unit.main_pid) and _runs_elsewhere(machine, unit, running):
+        return Discovery(_without_unit(machine, running), control_plane=control_plane)
     main = _document(machine, main_file, faults) if main_file and machine.exists(main_file) else {}
     is_rancher = installer.units and not installer.own_way
     drop_ins = _paths(machine, config_dir)
@@ -155,11 +158,21 @@ def _their_config_dir(flags: Flags, ledger: Ledger) -> str | None:
     return directories[-1].rstrip("/") if directories else None
 
 
+def _runs_elsewhere(machine: Machine, unit: KubeletUnit, running: list[processes.Process]) -> bool:
+    """An idle unit may be only what a package left. A process that has ended has no cgroup."""
+    for process in (each for each in running if each.name in _KUBELET_HOSTS):
+        is_a_query = "--version" in processes.arguments(machine, process.pid)
+        cgroups = machine.value(f"/proc/{process.pid}/cgroup")
+        if cgroups and f"/{unit.name}" not in cgroups and not is_a_query:
+            return True
+    return False
+
+
 def _without_unit(machine: Machine, running: list[processes.Process]) -> Kubelet:
     cgroups = Cgroups(machine)
     pods = (p for d in ("systemd", "cgroupfs") for p in cgroups.pods(PodScheme("", d)).values())
     has_pods = any(cgroups.is_populated(pod.cgroup) for pod in pods)
-    if has_pods or any(each.name == "kubelet" for each in running):
+    if has_pods or any(each.name in _KUBELET_HOSTS for each in running):
         return Kubelet(UNKNOWN_PROGRAM.name, joined=False, main_file=None)
     is_rpm = machine.exists("/etc/sysconfig") and not machine.exists("/etc/debian_version")
     home = FlagHome(f"/etc/{'sysconfig' if is_rpm else 'default'}/kubelet", "KUBELET_EXTRA_ARGS")

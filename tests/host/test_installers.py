@@ -293,3 +293,9 @@ def test_an_idle_unit_hides_no_kubelet_that_runs_elsewhere(bare, process, cgroup
     bare.add_process(500, process[0], process)
     bare.put("/proc/500/cgroup", cgroup)
     assert bare.look()[0].kubelet.distribution == distribution
+
+
+def test_the_advice_to_add_the_flag_makes_its_folder_first(bare):
+    bare.add_unit("kubelet.service", "/usr/bin/kubelet --kubeconfig=/a")
+    with pytest.raises(InputError, match=f"(?s)mkdir -p {layout.CONFIG_DIR}.*ExecStart"):
+        bare.order(MINIMAL)

@@ -113,7 +113,10 @@ def _require_drop_in_support(kubelet: Kubelet) -> None:
         cause = f"kubelet {kubelet.version} has no dependable configuration drop-ins"
         raise refusal("kubelet", cause, f"Upgrade the node to 1.{oldest} or later.")
     if not kubelet.reads_config_dir and not kubelet.flag_home:
-        fix = f"Add --config-dir={kubelet.config_dir} to its ExecStart line."
+        fix = (
+            f"Run `mkdir -p {kubelet.config_dir}`: kubelet does not start on a missing folder.\n"
+            f"Add --config-dir={kubelet.config_dir} to its ExecStart line."
+        )
         raise refusal("kubelet", f"{kubelet.unit} takes no flags from an environment file", fix)
 
 

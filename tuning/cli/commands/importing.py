@@ -55,10 +55,10 @@ def import_(
 ) -> int:
     """Write a profile from another tuner's configuration.
 
-    FILE is an OpenShift PerformanceProfile, a TuneD profile or its variables, a Koordinator NodeSLO
-    or slo-controller-config, katalyst-agent's DaemonSet or Helm values, an AdminQoSConfiguration,
-    or the snapshot of a node that was tuned by hand; `-` is standard input. The profile goes to
-    standard output, and its comments list what could not be carried over.
+    FILE is an OpenShift PerformanceProfile or Tuned, a TuneD profile or its variables, a
+    Koordinator NodeSLO or slo-controller-config, katalyst-agent's DaemonSet or Helm values, an
+    AdminQoSConfiguration, or the snapshot of a node that was tuned by hand; `-` is standard input.
+    The profile goes to standard output, and its comments list what could not be carried over.
     """
     output = Output("text")
     if sum([file is not None, host is not None, local]) != 1:

@@ -9,12 +9,13 @@ from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 from tuning.profile.importers.katalyst_flags import is_agent
 from tuning.profile.importers.performance_profile import import_performance_profile
+from tuning.profile.importers.tuned import resource
 from tuning.profile.yaml_reader import error_at
 
 _KINDS = (
-    "Give a PerformanceProfile, a TuneD profile or its variables, a NodeSLO, Koordinator's\n"
-    "slo-controller-config or its colocation configuration, katalyst-agent's DaemonSet or Helm\n"
-    "values, an AdminQoSConfiguration, or a file from `nodetune snapshot`."
+    "Give a PerformanceProfile, a Tuned, a TuneD profile or its variables, a NodeSLO,\n"
+    "Koordinator's slo-controller-config or its colocation configuration, katalyst-agent's\n"
+    "DaemonSet or Helm values, an AdminQoSConfiguration, or a file from `nodetune snapshot`."
 )
 _MOST_NAMES = 10
 
@@ -37,6 +38,14 @@ def import_object(
     candidates = [
         _candidate(kind, root, processor, agent) for kind, root in objects if root is not agent
     ]
+    # A Tuned often comes with the PerformanceProfile that it patches, which is then what is meant.
+    if not any(each.importer and name in (None, each.name) for each in candidates):
+        tuneds = [root for kind, root in objects if kind == resource.KIND]
+        candidates = [
+            each
+            for one in candidates
+            for each in (_of_tuned(one, tuneds, name) if one.root in tuneds else [one])
+        ]
     chosen = _chosen(candidates, file, name)
     assert chosen.importer
     draft = Draft(chosen.title)
@@ -47,7 +56,9 @@ def import_object(
     for other in candidates if name is None else ():
         if other is not chosen:
             unused = Field.lone("another object", other.title, other.root.source)
-            draft.lose(unused, "The importer does not read this kind.")
+            is_tuned = other.title.startswith(f"the {resource.KIND} ")
+            reason = "The importer does not read this kind."
+            draft.lose(unused, "Import it by itself, with --name." if is_tuned else reason)
     return draft
 
 
@@ -73,6 +84,20 @@ def _candidate(kind: str, root: Field, processor: str | None, agent: Field | Non
         title = "Koordinator's colocation configuration"
         return _Candidate(root, name, title, koordinator.import_colocation)
     return _Candidate(root, name, title, None)
+
+
+def _of_tuned(whole: _Candidate, tuneds: Sequence[Field], name: str | None) -> list[_Candidate]:
+    """One for each profile. An only one also goes by the object's name."""
+    profiles = resource.offered(whole.root)
+    return [
+        _Candidate(
+            whole.root,
+            whole.name if len(profiles) == 1 and name != each else each,
+            f"the profile {each} of {whole.title}",
+            partial(resource.import_resource, name=each, resources=tuneds),
+        )
+        for each in profiles
+    ] or [whole]
 
 
 def _chosen(candidates: Sequence[_Candidate], file: str, name: str | None) -> _Candidate:

@@ -1,6 +1,7 @@
 """A TuneD profile, or the variables of one, as a profile that does what TuneD does with it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuning.profile.importers.draft import Draft
@@ -14,7 +15,7 @@ from tuning.profile.importers.tuned.stock import STOCK_VARIABLES
 from tuning.profile.importers.tuned.variables import Variables
 from tuning.profile.yaml_reader import error_at
 
-__all__ = ["import_tuned", "is_tuned", "parse_tuned_list"]
+__all__ = ["carry_profile", "import_tuned", "is_tuned", "parse_tuned_list"]
 
 _HEADING = r"^[ \t]*\[([\w.-]+)\][ \t]*(?:#.*)?$"
 _USUAL = "cpu-partitioning"
@@ -42,6 +43,15 @@ def import_tuned(text: str, file: str, name: str | None = None) -> Draft:
         name = name or _owner(draft, loader, Path(file).name)
         draft.title = f"the variables of TuneD's {name}"
         layers = loader.included(name, Field.lone("--name", name, file))
+    carry_profile(draft, loader, layers, file, own)
+    draft.notes.append("Run `tuned-adm off` before the first apply, or both will write the values.")
+    return draft
+
+
+def carry_profile(
+    draft: Draft, loader: Loader, layers: list[Sections], file: str, own: Sequence[Sections] = ()
+) -> None:
+    """`own` is a variables file that was given by itself."""
     units, defined = merge(draft, layers)
     variables = Variables(draft, file)
     if own:  # it stands in for the file that the profile names
@@ -55,8 +65,6 @@ def import_tuned(text: str, file: str, name: str | None = None) -> Draft:
     carry_units(draft, units, variables)
     variables.lose_unused()
     draft.notes += loader.notes()
-    draft.notes.append("Run `tuned-adm off` before the first apply, or both will write the values.")
-    return draft
 
 
 def _is_profile(text: str, file: str) -> bool:

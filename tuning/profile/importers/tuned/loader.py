@@ -20,11 +20,13 @@ _MOST_FILES = 32
 
 
 class Loader:
-    def __init__(self, draft: Draft, file: str) -> None:
-        self._draft, self._file = draft, file
+    def __init__(self, draft: Draft, file: str, inline: dict[str, str] | None = None) -> None:
+        """`inline` has the texts of profiles that are in no file, by name."""
+        self._draft, self._file, self._inline = draft, file, inline or {}
+        self.inline_read: list[str] = []
         self._path = Path(os.path.abspath(file))
         # This machine's own TuneD counts only for its own files: the node's may be another.
-        tree = re.match(r"(.*/)(etc|usr/lib)/tuned/", self._path.as_posix())
+        tree = re.match(r"(.*/)(etc|usr/lib)/tuned/", self._path.as_posix()) if file else None
         self._root = Path(tree[1]) if tree else None
         near = [self._path.parent.parent, self._path.parent] if os.path.isfile(file) else []
         self._folders = [self._root / each for each in _HOMES] if self._root else near
@@ -32,7 +34,7 @@ class Loader:
         self._stock: list[str] = []
 
     def has(self, name: str) -> bool:
-        return name in STOCK or bool(self._found(name))
+        return name in STOCK or name in self._inline or bool(self._found(name))
 
     def layers(self, sections: Sections, chain: tuple[Path, ...] = ()) -> list[Sections]:
         """What a profile includes, in order, and then the profile."""
@@ -51,6 +53,13 @@ class Loader:
 
     def included(self, name: str, given: Field, chain: tuple[Path, ...] = ()) -> list[Sections]:
         """Each file is read once. Those still open, in `chain`, may include a stock namesake."""
+        if name in self._inline and name not in self.inline_read:
+            self.inline_read.append(name)
+            self._check_count(given)
+            sections = parse_conf(self._draft, self._inline[name], name, name)
+            return self.layers(sections, (*chain, Path(name)))
+        if name in self._inline and Path(name) not in chain:
+            return []
         found = self._found(name)
         if path := next((each for each in found if each not in (self._path, *self._files)), None):
             return self.layers(self._read(path, name, given), (*chain, path))
@@ -59,6 +68,8 @@ class Loader:
             return self.layers(_as_fields(STOCK[name], name), chain)
         if not self.has(name):
             fix = f"Copy it from the node, as {name}/{PROFILE_FILE} beside this profile's folder."
+            if not self._file:
+                fix = "Add the Tuned that has it to the file, and choose with --name."
             raise given.error(f"the TuneD profile {name} is neither here nor built in", fix)
         return []
 
@@ -93,14 +104,17 @@ class Loader:
             return [path]
         in_tree = [self._root / given.text().lstrip("/")] if self._root else []
         near = [each / path.name for each in (self._path.parent, *self._folders, home)]
-        as_written = [path] if given.source and not self._root else []
+        as_written = [path] if given.source and self._file and not self._root else []
         return [*in_tree, *(near if self._folders else []), *as_written]
 
     def _read(self, path: Path, owner: str, given: Field, heading: str = "") -> Sections:
         self._files.append(path)
-        if len(self._files) > _MOST_FILES:
-            raise given.error(f"more than {_MOST_FILES} files are included", "Merge some of them.")
+        self._check_count(given)
         return parse_conf(self._draft, read_text(path), str(path), owner, heading)
+
+    def _check_count(self, given: Field) -> None:
+        if len(self._files) + len(self.inline_read) > _MOST_FILES:
+            raise given.error(f"more than {_MOST_FILES} files are included", "Merge some of them.")
 
 
 def _as_fields(sections: dict[str, dict[str, str]], owner: str) -> Sections:

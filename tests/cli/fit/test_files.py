@@ -84,6 +84,15 @@ def test_every_template_is_found_by_its_shape(fit, workload, roles):
         (custom("ConfigMap", {"helper": "spec:\n  containers:\n  - name: app\n"}), "spec.helper"),
         (custom("TrainJob", {"resourcesPerNode": {"limits": {"cpu": 64}}}), "spec"),
         (custom("Rollout", {"template": {"spec": {"containers": []}}}), "spec.template.spec"),
+        (custom("Monitor", {**SMALL["spec"], **box("main", 64)}), "spec"),
+        (custom("Queue", {**SMALL["spec"], "extraContainers": [box("a", 6)]}), "spec.extraC"),
+        (
+            {
+                **custom("Pod", {**SMALL["spec"], "initcontainers": [box("a", 6)]}),
+                "apiVersion": "v1",
+            },
+            "spec.initcontainers.0",
+        ),
         (custom("Policy", {"containers": [box("*", "?*")]}), "spec.containers.0.resources"),
     ],
 )

@@ -16,6 +16,7 @@ _BUILT_IN = {
     **dict.fromkeys((*_CONTROLLERS, "ReplicationController"), ("spec", "template")),
 }
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
 _AMOUNTS = ("requests", "limits")
 _NO_PODS = ("metadata", "status")
 _IN_TEXT = re.compile(r'^ *containers: *$|"containers": *\[', re.MULTILINE)  # as in a ConfigMap
@@ -34,11 +35,13 @@ def find_templates(kind: str, value: Value) -> tuple[list[Template], list[Value]
     """The templates, and the places that seem to ask for a pod without being one."""
     found = list(_walk(value, None, kind or "Pod", ()))
     templates = [each for each in found if isinstance(each, Template)]
+    others = [each for each in found if isinstance(each, Value)]
     if kind in _BUILT_IN and _is_built_in(kind, value, templates):
         for key in _BUILT_IN[kind]:
             value = value[key]
-        return [Template(value["spec"], value, kind, is_built_in=True)], []
-    others = [each for each in found if isinstance(each, Value)]
+        # Containers under a key that is misspelled or misplaced.
+        strays = [each for each in others if _is_under(each, "containers")]
+        return [Template(value["spec"], value, kind, is_built_in=True)], strays
     # Beside a template, an image alone is some setting of the operator's.
     return templates, [each for each in others if not (templates and _is_only_image(each.data))]
 
@@ -72,13 +75,21 @@ def _walk(
         if is_spec := _are_containers(data.get("containers")):
             holder = parent if value.keys[-1:] == ("spec",) else None
             yield Template(value, holder, kind, ".".join(role))
+            # Outside a template they may be of a container that the operator adds, and no pod's.
+            if _has_resources(data) and kind != "Pod" and not _is_under(value, "template"):
+                yield value
         elif _has_resources(data) or isinstance(data.get("image"), str) or _is_emptied(value):
             yield value
         for key, child in data.items():
-            is_known = key in _NO_PODS or (is_spec and key.lower().endswith("containers"))
+            is_known = key in _NO_PODS or (is_spec and key in _CONTAINERS)
             if child and not is_known:
                 more = () if key in ("spec", "template") else (key,)
                 yield from _walk(value[key], value, kind, (*role, *more))
+
+
+def _is_under(value: Value, ending: str) -> bool:
+    """Whether its parent's key ends so."""
+    return any(str(key).lower().endswith(ending) for key in value.keys[-2:-1])
 
 
 def _name(data: Any) -> str:

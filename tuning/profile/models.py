@@ -31,7 +31,7 @@ class _Sized(Section):
     @model_validator(mode="after")
     def _bounds_hold(self) -> "_Sized":
         given, amount = " and ".join(self.given("min_cpus", "max_cpus")), self.amount
-        remove = f"remove {given}; null drops a key that comes through `extends`"
+        remove = f"remove {given}; null drops an inherited key"
         if given and (amount is None or amount.is_rest):
             raise ValueError(
                 f"{given} can bound only an amount\nGive `cpus` a percentage, or {remove}."
@@ -39,12 +39,11 @@ class _Sized(Section):
         if self.min_cpus and self.max_cpus and self.min_cpus > self.max_cpus:
             cause = f"minCpus, {self.min_cpus}, is more than maxCpus, {self.max_cpus}"
             raise ValueError(f"{cause}\nLower the one, or raise the other.")
-        if (
-            amount
-            and amount.text.isdigit()
-            and amount.bounded(int(amount.text)) != int(amount.text)
-        ):
-            raise ValueError(f"cpus: {amount.text} is outside its bounds\nChange it, or {remove}.")
+        count = int(amount.text) if amount and amount.text.isdigit() else 0
+        if amount and count and (bound := amount.bounded(count)) != count:
+            key = "minCpus" if bound > count else "maxCpus"
+            cause = f"cpus: {count} is outside its bounds, with {key}: {bound}"
+            raise ValueError(f"{cause}\nChange either, or {remove}.")
         return self
 
     @property

@@ -159,7 +159,8 @@ def test_topology_counts_virtual_functions_and_lists_what_has_no_node():
         ("pools: {shared: {cpus: rest, numaNodes: [0]}}", "`numaNodes` needs an amount"),
         ("pools: {p: {cpuset: 1, near: gpu}}", "`near` needs an amount"),
         ("reserved: {cpus: 5%, minCpus: 4, maxCpus: 2}", "minCpus, 4, is more than maxCpus, 2"),
-        ("reserved: {cpus: 12, maxCpus: 8}", "outside its bounds"),
+        ("reserved: {cpus: 12, maxCpus: 8}", "outside its bounds, with maxCpus: 8"),
+        ("reserved: {cpus: 1, minCpus: 2, maxCpus: 8}", "outside its bounds, with minCpus: 2"),
         ("reserved: {cpuset: 0, minCpus: 2}", "minCpus can bound only an amount"),
         ("pools: {shared: {cpus: rest, maxCpus: 2}}", "maxCpus can bound only an amount"),
         ("isolated: {cpus: 5%, minCpus: 0}", "not a whole number from 1"),
@@ -192,6 +193,15 @@ def test_one_amount_suits_many_sizes(intent, cores, count, reason):
         wanted = intent(text.replace("@", "{cpus: 5%, minCpus: 3, maxCpus: 8}"))
         allocation = allocate(wanted, regular(cores=cores))
         assert (len(allocation.cpus[name]), allocation.reasons[name]) == (count, reason)
+
+
+@pytest.mark.parametrize("amount", ["50%", "15%", "5"])
+def test_whole_cores_that_pass_the_upper_bound_are_a_warning(intent, amount):
+    text = f"pools: {{p: {{cpus: {amount}, maxCpus: 5}}}}"
+    (warning,) = allocate(intent(text), regular(cores=16)).warnings
+    assert warning.startswith("p has 6 CPUs, over `pools.p.maxCpus: 5`")
+    for remedy in ([text, "wholeCores: false"], [text.replace("maxCpus: 5", "maxCpus: 6")]):
+        assert not allocate(intent(*remedy), regular(cores=16)).warnings
 
 
 def test_reserved_memory_as_a_percentage(intent):

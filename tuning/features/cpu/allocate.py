@@ -69,6 +69,7 @@ class _Allocator:
         self._take_pools()
         self._give_rest()
         self._explain_anchors()
+        self._warn_of_bounds()
         cpus = {name: self.cpus.get(name, EMPTY) for name in self.order}
         mems = dict.fromkeys(self.order, self.topology.memory_nodes)
         if self.intent.isolated and self.intent.isolated.exclusive_memory:
@@ -139,6 +140,15 @@ class _Allocator:
         elif is_fraction:
             reason += f", rounded up to {count}"
         self._claim(name, "cpus", cpus, reason)
+
+    def _warn_of_bounds(self) -> None:
+        for name, size in self.sizes.items():
+            if size.cpus and size.cpus.most and len(self.cpus[name]) > size.cpus.most:
+                self.warnings.append(
+                    f"{name} has {len(self.cpus[name])} CPUs, over `{_field(name, 'maxCpus')}: "
+                    f"{size.cpus.most}`, because it rounds up to whole cores. For a bound that "
+                    "holds, make it whole cores too, or set `wholeCores: false`."
+                )
 
     def _units(self, among: IdSet) -> list[IdSet]:
         return picking.free_units(self.topology, among & self.free, self.intent.whole_cores)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator
 from pydantic_core import CoreSchema, core_schema
 
+from tuning.features.cpu.nearness import NAME_THE_DISKS
 from tuning.model.blkio import is_bytes, parse_limit
 from tuning.model.idset import IdSet, parse_list
 from tuning.model.intent import REST, Amount
@@ -160,6 +161,8 @@ def _devices(value: Any) -> str:
     for word in words:
         if not re.fullmatch(r"(/dev/)?[\w*?\[][\w.:@*?\[\]!-]{0,254}", word, re.ASCII):
             fix = "Write one such as eth0, 0000:3b:00.0, ens* or gpu."
+            if word.startswith("/"):
+                fix = f"Write a disk's own name, such as nvme0n1.\n{NAME_THE_DISKS}"
             raise ValueError(f"{word[:63]!r} is not {what}\n{fix}")
     return ",".join(dict.fromkeys(words))
 

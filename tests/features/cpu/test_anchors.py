@@ -147,6 +147,10 @@ def test_topology_counts_virtual_functions_and_lists_what_has_no_node():
         ("pools: {p: {cpus: 2, near: [gpu, eth9]}}", "pools.p.near: there is no GPU, NIC or disk"),
         ("pools: {p: {cpus: 2, near: accelerator}}", "there is no accelerator"),
         ("pools: {p: {cpus: 2, near: sda}}", "the firmware does not say"),
+        *(
+            (f"pools: {{p: {{cpus: 2, near: {name}}}}}", "name the disks under it")
+            for name in ("md0", "/dev/md127", "md*", "dm-3", "sda1", "nvme0n1p2", "/dev/mapper/a")
+        ),
         ("pools: {p: {cpus: 2, near: []}}", "has 0 devices"),
         ("pools: {p: {cpus: 2, near: {a: b}}}", "not keys"),
         ("pools: {p: {cpus: 2, numaNodes: [7]}}", "no online CPUs in NUMA node 7"),

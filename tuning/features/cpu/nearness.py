@@ -13,6 +13,14 @@ from tuning.model.idset import IdSet, format_list, union
 from tuning.model.quantity import counted
 from tuning.model.topology import DEVICE_KINDS, Device, NumaNode, Topology
 
+# RAID, device-mapper and partitions. Their names come and go, so no snapshot has them.
+_STACKED_DISK = re.compile(
+    r"(md|dm-|bcache|drbd)[\d*?\[].*|md|([shv]|xv)d[a-z]+\d+|nvme\d+n\d+p\d+"
+)
+NAME_THE_DISKS = (
+    "For an array, a volume or a partition, name the disks under it: `lsblk -s` lists them."
+)
+
 
 @dataclass(frozen=True)
 class Nearness:
@@ -110,6 +118,8 @@ def _no_such_device(topology: Topology, word: str, field: str) -> InputError:
     known = [own for each in topology.all_devices for own in (*each.names, each.address, each.kind)]
     closest = difflib.get_close_matches(word.removeprefix("/dev/"), {*known} - {""}, 8, cutoff=0)
     fix = f"The machine has: {', '.join(closest) or 'none that it reports'}."
+    if _STACKED_DISK.fullmatch(word.removeprefix("/dev/")):
+        fix = f"{NAME_THE_DISKS}\n{fix}"
     is_kind = word.lower() in DEVICE_KINDS
     if not topology.devices and (is_kind or ":" in word):
         fix += "\nNo PCI devices are recorded for it. If this is a snapshot, take a new one."

@@ -146,3 +146,12 @@ def test_validate_reads_the_reference(nodetune):
     done = nodetune("validate staging")
     assert done.code == 2
     assert done.err.startswith("staging/hosts.yaml:20: referenceSnapshot: there is no file")
+
+
+def test_the_comment_says_why_huge_pages_double(nodetune):
+    git("init", "-q")
+    commit()
+    edit(Path("profiles/dpdk.yaml"), "cpus: 6", "cpus: 10")
+    comment = nodetune("plan -i staging --offline --against HEAD --format markdown").out
+    said = "2048 to 4096: the count is for each NUMA node of isolated, which now has 2."
+    assert said in comment.partition("<details>")[0]

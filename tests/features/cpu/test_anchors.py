@@ -291,3 +291,16 @@ def test_a_live_plan_compares_with_what_the_node_holds(intent, node):
 
     assert "p moves from NUMA node 1 to NUMA node 0" in warnings(replace(held, anchors={}))[0]
     assert not any("NUMA" in each for each in warnings(held))
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("isolated: @", "replace `near` and its size with `isolated.numaNodes: [1]`."),
+        ("pools: {p: @}", "replace `near` with `pools.p.numaNodes: [1]`."),
+    ],
+)
+def test_a_set_that_outgrows_its_devices_node_is_told_which_keys_to_drop(intent, text, advice):
+    sizes = (intent(text.replace("@", f"{{cpus: {count}, near: ens1}}")) for count in (4, 6))
+    (warning,) = moves(BOX, *sizes)
+    assert warning.endswith(advice)

@@ -63,7 +63,9 @@ def _advice(intent: Intent, name: str, was: IdSet) -> str:
         return "To anchor it, list its CPUs in `reserved.cpuset`."
     anchored = f"`{section}.numaNodes: {_listed(was)}`"
     if given:
-        return f"It follows `{section}.near` as far as there is room. {anchored} would anchor it."
+        replaced = "`near` and its size" if name == ISOLATED else "`near`"
+        follows = f"It follows `{section}.near` as far as there is room."
+        return f"{follows} To anchor it, replace {replaced} with {anchored}."
     if name == ISOLATED:
         return f"To anchor it, set `isolated.near`, or take whole nodes with {anchored}."
     return f"To anchor it, {'give it a size and ' if size.cpus == REST else ''}set {anchored}."
@@ -76,6 +78,6 @@ def _multiplied_pages(before: Intent, after: Intent, was: IdSet, now: IdSet) -> 
             yield (
                 f"Huge pages of {exact_bytes(entry.size_bytes)} go from "
                 f"{held[entry.size_bytes] * len(was)} to {entry.count * len(now)}: the count is "
-                f"for each NUMA node of isolated, and those are now {_listed(now)}. To anchor "
+                f"for each NUMA node of isolated, which now has {len(now)}. To anchor "
                 f"them, set `kernel.hugePages.{index}.numaNodes: {_listed(was)}`."
             )

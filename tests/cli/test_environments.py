@@ -155,3 +155,10 @@ def test_the_comment_says_why_huge_pages_double(nodetune):
     comment = nodetune("plan -i staging --offline --against HEAD --format markdown").out
     said = "2048 to 4096: the count is for each NUMA node of isolated, which now has 2."
     assert said in comment.partition("<details>")[0]
+
+
+def test_show_gives_a_switch_as_true_or_false(nodetune):
+    edit(Path("staging/hosts.yaml"), "{pools:", "{colocation: {suppression: false}, pools:")
+    shown = nodetune("show -i staging --limit stage-colo-1").out
+    assert "colocation.batch: true " in shown
+    assert "colocation.suppression: false " in shown

@@ -55,7 +55,7 @@ def test_null_in_a_later_file_removes_what_an_earlier_one_gave(load):
         a=a,
         b="isolated: null\ncolocation: {batch: null}",
     )
-    assert found == {"isolated.sockets": ([1], "top:3"), "colocation.batch": (None, "b:2")}
+    assert found == {"isolated.sockets": ([1], "top:3"), "colocation.batch": (False, "b:2")}
 
 
 def test_a_replaced_list_leaves_no_line_behind(load):

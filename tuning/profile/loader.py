@@ -47,6 +47,9 @@ class Profile:
         document = self.document if with_overrides else self.files or self.document
         overridden = _lines_of(self.overrides)
         written = {key: each for key, each in document.data.items() if key != "extends"}
+        if isinstance(parts := written.get("colocation"), dict):  # `with_switches_read`, undone
+            switched = {name: each == {} for name, each in parts.items() if not each}
+            written["colocation"] = {**parts, **switched}
         found = ((key, value, document.source_of(key)) for key, value in leaves(written))
         return {key: Value(value, source, source in overridden) for key, value, source in found}
 

@@ -162,3 +162,27 @@ def test_show_gives_a_switch_as_true_or_false(nodetune):
     shown = nodetune("show -i staging --limit stage-colo-1").out
     assert "colocation.batch: true " in shown
     assert "colocation.suppression: false " in shown
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        "profile: ../profiles/gpu.yaml, hosts: []",
+        "hosts: [new-1]",
+        "profile: ../profiles/gpu.yaml, hosts: [new-1]",
+        "profile: ../profiles/gpu.yaml, hosts: [{name: new-1, overrides: {reserved: {cpus: 4}}}]",
+    ],
+    ids=["no hosts", "no profile", "a host", "hidden"],
+)
+def test_validate_checks_overrides_whether_or_not_they_reach_a_host(nodetune, members):
+    add("staging", f"  new: {{{members}, overrides: {{reserved: {{cpus: x}}, agnet: {{a: 1}}}}}}")
+    done = nodetune("validate staging --format json")
+    errors = [each.split(": ")[:2] for each in json.loads(done.out)["files"][0]["errors"]]
+    assert done.code == 2
+    assert sorted(errors) == [["staging/hosts.yaml:17", e] for e in ("agnet", "reserved.cpus")]
+
+
+def test_an_override_is_not_asked_for_what_its_profile_may_give(nodetune):
+    parts = "reserved: {maxCpus: 4}, pools: {a: {near: gpu}, b: {}}, isolated: null"
+    add("staging", f"  new: {{overrides: {{{parts}, colocation: {{eviction: {{until: 98%}}}}}}}}")
+    assert nodetune("validate staging").code == 0

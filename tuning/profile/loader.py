@@ -16,7 +16,7 @@ from tuning.profile.kernel_models import kernel_contradictions
 from tuning.profile.layers import Overrides, Value, leaves, merged
 from tuning.profile.models import ProfileFile
 from tuning.profile.qos_models import GRANTED_CLASSES
-from tuning.profile.section import nearest, validated
+from tuning.profile.section import UNKNOWN_KEY, nearest, validated
 from tuning.profile.yaml_file import Document
 
 __all__ = ["MAX_EXTENDS", "Profile", "ProfileLoader", "load_profile"]
@@ -82,6 +82,19 @@ class ProfileLoader:
 
 def load_profile(path: Path, overrides: Sequence[Overrides] = ()) -> Profile:
     return ProfileLoader().load(path, tuple(overrides))
+
+
+def own_faults(overrides: Overrides) -> list[Problem]:
+    """Unknown keys and bad values, which are wrong over any profile."""
+    document = overrides.document
+    try:
+        validated(ProfileFile, replace(document, data={"version": 1, **document.data}))
+    except InputError as error:
+        # A fault of a whole section, or of `until`, may be mended by another layer's keys.
+        values = {key for key, value in leaves(document.data) if value != {}}
+        values.discard("colocation.eviction.until")
+        return [e for e in error.problems if e.field in values or e.cause == UNKNOWN_KEY]
+    return []
 
 
 def _checked(name: str, document: Document) -> Profile:

@@ -14,6 +14,7 @@ from tuning.profile.yaml_file import Document
 
 M = TypeVar("M", bound=BaseModel)
 
+UNKNOWN_KEY = "unknown key"
 _EXPECTED = {
     "model_type": "keys and values",
     "dict_type": "keys and values",
@@ -89,11 +90,11 @@ def _problem(model: type[BaseModel], error: ErrorDetails, document: Document) ->
     path = [str(part) for part in error["loc"] if part != "[key]"]
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden" and re.fullmatch(r"[0-9%-]+", path[-1]):
-        cause, fix = "unknown key", 'Inside { }, a comma ends the value. Quote a list: "0-3,8".'
+        cause, fix = UNKNOWN_KEY, 'Inside { }, a comma ends the value. Quote a list: "0-3,8".'
     elif kind == "extra_forbidden" and ":" in path[-1]:
-        cause, fix = "unknown key", "Put a space after the colon."
+        cause, fix = UNKNOWN_KEY, "Put a space after the colon."
     elif kind == "extra_forbidden":
-        cause, fix = "unknown key", nearest(path[-1], _keys_at(model, path[:-1]))
+        cause, fix = UNKNOWN_KEY, nearest(path[-1], _keys_at(model, path[:-1]))
     elif kind == "missing":
         missing = "version: 1" if path == ["version"] else path[-1]
         cause, fix = "this key is required", f"Add `{missing}`."

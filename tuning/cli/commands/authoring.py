@@ -18,10 +18,11 @@ from tuning.cli.jobs import host_profiles, reference_of
 from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
 from tuning.cli.streams import write_whole
-from tuning.fleet.inventory.formats import ansible_tree, read_hosts
-from tuning.fleet.inventory.hosts import InventoryFile, is_inventory
+from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
+from tuning.fleet.inventory.hosts import Host, InventoryFile, is_inventory
+from tuning.fleet.inventory.overrides import InventoryOverrides
 from tuning.model.errors import InputError, Problem
-from tuning.profile.loader import load_profile
+from tuning.profile.loader import load_profile, own_faults
 from tuning.profile.models import ProfileFile
 from tuning.profile.schema import json_schema
 from tuning.profile.yaml_file import load_yaml
@@ -101,7 +102,7 @@ def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
         if path.is_dir() or ansible_tree(path) or is_inventory(load_yaml(path)):
             # With no cluster, a stand-in still gets a selector's profile checked.
             hosts = read_hosts(path, lambda _: None, output.warn, with_stand_ins=True)
-            host_profiles(hosts)
+            _check_profiles(path, hosts)
             for host in hosts:
                 if host.is_stand_in and host.reference_snapshot:
                     reference_of(host)
@@ -112,6 +113,21 @@ def _problems(path: Path, output: Output) -> tuple[Problem, ...]:
     except InputError as error:
         return error.problems
     return ()
+
+
+def _check_profiles(inventory: Path, hosts: list[Host]) -> None:
+    """An override that reaches no host today, or that a stronger one hides, is checked too."""
+    problems: list[Problem] = []
+    try:
+        host_profiles(hosts)
+    except InputError as error:
+        problems += error.problems
+    if ansible_tree(inventory):
+        written = list(dict.fromkeys(each for host in hosts for each in host.overrides))
+    else:
+        written = InventoryOverrides(load_yaml(inventory_file(inventory))).written
+    if problems := [*problems, *(fault for each in written for fault in own_faults(each))]:
+        raise InputError(*dict.fromkeys(problems))
 
 
 @click.command()

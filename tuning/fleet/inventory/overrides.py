@@ -44,6 +44,11 @@ class InventoryOverrides:
             except InputError as error:
                 self.problems += error.problems
 
+    @property
+    def written(self) -> list[Overrides]:
+        """All of them, whether or not a host gets them."""
+        return list(self._by_place.values())
+
     def add(self, host: str, rank: Rank, place: str) -> None:
         """`place` is the dotted key of the defaults, a group or an entry."""
         if overrides := self._by_place.get(place):

@@ -101,8 +101,8 @@ def test_an_image_need_not_fit_its_builder_and_boots_untuned_where_it_does_not(i
 
 def test_an_image_with_kernel_arguments_says_that_they_take_a_second_boot(image, run):
     intent = replace(QUARTER, kernel=KernelIntent(boot=BootIntent(arguments=("nosoftlockup",))))
-    assert "take a second" in run(intent, "--image", image.root)[1]
-    assert "take a second" not in run(QUARTER, "--image", image.root)[1]
+    assert "and need a reboot" in run(intent, "--image", image.root)[1]
+    assert "and need a reboot" not in run(QUARTER, "--image", image.root)[1]
 
 
 def test_a_second_bundle_replaces_the_first_in_an_image(image, run):

@@ -91,7 +91,7 @@ def _prepare_image(root: Path, intent: Intent, program: bytes, is_dry: bool) -> 
         image.install(tree, settings, program)
     _say(f"  + {tree.path(each.target.name)}" for each in settings)
     if intent.kernel.boot != BootIntent() or any(each.at_boot for each in intent.kernel.huge_pages):
-        _say(["  ! The kernel's arguments are written after the first boot, and take a second."])
+        _say(["  ! The kernel's arguments are written after the first boot, and need a reboot."])
     _say(["Nothing was changed." if is_dry else "installed: the image tunes itself at each boot"])
     return DONE
 

@@ -12,7 +12,7 @@ WRITTEN = Kind.FILE, Kind.LINK, Kind.PROGRAM
 
 _AT_BOOT = "the boot unit sets these before kubelet starts"
 _WHEN = {
-    Kind.BOOT: "the agent writes these after the first boot, so they take a second",
+    Kind.BOOT: "the agent writes these after the first boot, so they need one more reboot",
     Kind.COMMAND_LINE: "nodetune cannot write to this boot loader, so add these yourself",
 }
 

@@ -186,3 +186,7 @@ def test_an_override_is_not_asked_for_what_its_profile_may_give(nodetune):
     parts = "reserved: {maxCpus: 4}, pools: {a: {near: gpu}, b: {}}, isolated: null"
     add("staging", f"  new: {{overrides: {{{parts}, colocation: {{eviction: {{until: 98%}}}}}}}}")
     assert nodetune("validate staging").code == 0
+
+
+def test_init_ci_says_where_to_name_other_inventories(nodetune):
+    assert "name your inventories" in nodetune("init --ci").out

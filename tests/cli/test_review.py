@@ -314,10 +314,13 @@ def test_validate_checks_a_selectors_profile_with_no_cluster(run):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "call"),
-    [("", "POST repos/o/r/issues/7/comments"), ("42", "PATCH repos/o/r/issues/comments/42")],
+    ("earlier", "call", "more", "hosts"),
+    [
+        ("", "POST repos/o/r/issues/7/comments", "", 5),
+        ("42", "PATCH repos/o/r/issues/comments/42", " fleet/staging", 9),
+    ],
 )
-def test_the_workflows_steps_run(run, tmp_path_factory, earlier, call):
+def test_the_workflows_steps_run(run, tmp_path_factory, earlier, call, more, hosts):
     """With stand-ins for the runner and for gh, and nodetune from the wheel that `init` wrote."""
     runner = tmp_path_factory.mktemp("runner")
     (wheel,) = Path("ci").glob("nodetune-*.whl")
@@ -328,6 +331,8 @@ def test_the_workflows_steps_run(run, tmp_path_factory, earlier, call):
     }.items():
         (runner / name).write_text(f"#!/bin/sh\n{body}\n")
         (runner / name).chmod(0o755)
+    shutil.copytree(ROOT / "examples/fleet", "fleet")
+    commit()
     edit(PROFILE, "2", "4")
     commit()
     env = {
@@ -338,11 +343,12 @@ def test_the_workflows_steps_run(run, tmp_path_factory, earlier, call):
         "NUMBER": "7",
     }
     workflow = yaml.safe_load(Path(".github/workflows/nodetune.yml").read_text())
+    env["INVENTORIES"] = workflow["env"]["INVENTORIES"] + more
     install, *scripts = (step["run"] for step in workflow["jobs"]["plan"]["steps"] if "run" in step)
     assert list(Path().glob(install.split()[-1])) == [wheel]
     for script in scripts:
         subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, check=True)
-    assert "**1 of 5 hosts would change**" in (runner / "summary").read_text("utf-8")
+    assert f"**1 of {hosts} hosts would change**" in (runner / "summary").read_text("utf-8")
     assert f"{call} -F body=@{runner}/plan.md" in (runner / "call").read_text()
     assert markdown.MARK in scripts[-1]
     for package in program.NODE_PACKAGES:

@@ -3,6 +3,10 @@ name: nodetune
 
 on: pull_request
 
+env:
+  # For several, put spaces between them: staging/hosts.yaml production/hosts.yaml
+  INVENTORIES: inventory/hosts.yaml
+
 permissions:
   contents: read
   pull-requests: write
@@ -36,11 +40,11 @@ jobs:
       - name: Plan
         id: plan
         run: |
-          nodetune plan --offline --against HEAD^1 --format markdown |
+          nodetune plan $(printf -- '-i %s ' $INVENTORIES) --offline --against HEAD^1 --format markdown |
             tee "$RUNNER_TEMP/plan.md" >>"$GITHUB_STEP_SUMMARY"
 
       - name: Validate
-        run: find profiles -name '*.y*ml' -exec nodetune validate inventory/hosts.yaml {} +
+        run: find profiles -name '*.y*ml' -exec nodetune validate $INVENTORIES {} +
 
       # A fork's token cannot comment. Its plan is in the job's summary.
       - name: Comment

@@ -18,6 +18,7 @@ from tuning.cli.jobs import host_profiles, reference_of
 from tuning.cli.options import PATH, flag, format_option
 from tuning.cli.output import Output
 from tuning.cli.streams import write_whole
+from tuning.cli.targets import DEFAULT_INVENTORY
 from tuning.fleet.inventory.formats import ansible_tree, inventory_file, read_hosts
 from tuning.fleet.inventory.hosts import Host, InventoryFile, is_inventory
 from tuning.fleet.inventory.overrides import InventoryOverrides
@@ -79,8 +80,10 @@ def init(folder: Path, only_ci: bool, output: Output) -> int:
         if path not in files:
             path.unlink()
     output.show(f"Kept {path} as it is" for path in kept)
-    enter = "" if folder == Path() else f"cd {folder} && "
-    output.show([*(f"Wrote {path}" for path in files), "", f"Next: {enter}nodetune plan --offline"])
+    step = ("" if folder == Path() else f"cd {folder} && ") + "nodetune plan --offline"
+    if not (folder / DEFAULT_INVENTORY).exists():
+        step = f"in {' and '.join(_CI_FILES)}, name your inventories"
+    output.show([*(f"Wrote {path}" for path in files), "", f"Next: {step}"])
     output.document(files=[str(path) for path in files])
     return DONE
 

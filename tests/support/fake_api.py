@@ -138,6 +138,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             while event := events.get(block=self.server.holds_watches):
                 line = json.dumps(event).encode() + b"\n"
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
+                if isinstance(event, dict) and event.get("type") == "ERROR":
+                    break  # as a server does; or this thread would take the next watch's events
         self.wfile.write(b"0\r\n\r\n")
 
     def date_time_string(self):

@@ -364,7 +364,7 @@ def test_a_saved_plan_for_another_inventory_is_refused(nodetune, fleet):
         ("--evict all", "unmanaged or emptydir"),
         ("--no-cluster --context x", "a cluster is named too"),
         ("--context=", "is empty"),
-        ("--plan nowhere.json", "nowhere.json: this plan cannot be used"),
+        ("--plan nowhere.json", "nowhere.json: cannot be read"),
     ],
 )
 def test_a_bad_option_reaches_no_host(nodetune, fleet, options, said):

@@ -24,7 +24,6 @@ from tuning.fleet.cluster.node import FIELD_MANAGER, MALFORMED, ApiError, Node, 
 from tuning.host.kube.connection import server_time, tls_context
 from tuning.model.errors import InputError, refusal
 from tuning.model.kube.eviction import eviction
-from tuning.profile.yaml_file import is_conflict, read_text
 from tuning.version import __version__
 
 PAGE_SIZE = 500
@@ -44,6 +43,8 @@ def kubeconfig_files(given: str | Path | None) -> str:
 
 
 def _conflict_in(files: str) -> InputError | None:
+    from tuning.profile.yaml_file import is_conflict, read_text  # slow to load, for `status`
+
     for path in map(os.path.expanduser, files.split(os.pathsep)):
         try:
             if os.path.isfile(path):

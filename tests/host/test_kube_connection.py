@@ -12,7 +12,6 @@ import threading
 import pytest
 
 from tests.support.fake_api import FakeApi, keys  # noqa: F401
-from tuning.fleet.cluster.client import Client
 from tuning.host.kube.api import KubeApi
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
@@ -82,6 +81,9 @@ def agent(api, changes):
 
 
 def controller(api, changes):
+    pytest.importorskip("kubernetes", reason="a node has no controller libraries")
+    from tuning.fleet.cluster.client import Client
+
     return Client(str(kubeconfig(api, changes)), None).call(dict, "GET", "/api/v1/nodes/a")
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.fake_api import api, client, keys  # noqa: F401
-from tests.support.fake_node import FULL, PACKED
+from tests.support.fake_node import FULL, PACKED, bare, node  # noqa: F401
 from tuning.agent.service import Service
 from tuning.fleet.cluster.node_view import node_view
 from tuning.host import store

@@ -1,4 +1,5 @@
 """`near`, `numaNodes` and bounds, from the profile's text to the sets and the warnings."""
+# ruff: noqa: F811
 
 import random
 from dataclasses import replace
@@ -6,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.features.cpu.test_allocate_rules import amount, attempt, machine
+from tests.support.fake_node import bare, node  # noqa: F401
 from tests.support.machines import GIB, ROOT, regular, unpack_capture, with_devices
 from tuning.engine.diff import diff_warnings
 from tuning.engine.planner import plan

@@ -26,7 +26,8 @@ DEDICATED = "dedicated"
 POOL, NUMA_BINDING, NUMA_EXCLUSIVE = "pool", "numaBinding", "numaExclusive"
 CPU_PARTITION = "cpuPartition"
 # Asked of the container runtime. That is its own business, unless we choose the pod's CPUs.
-NO_LOAD_BALANCING = "noLoadBalancing"
+NO_LOAD_BALANCING, NO_IRQ_BALANCING = "noLoadBalancing", "noIrqBalancing"
+SHARED_CPUS, QUIET_IRQS = "sharedCpus", "quietIrqs"
 ISOLATED_RESOURCE = "nodetune.io/isolated-cpu"
 RESERVED = "reserved"
 ISOLATED = "isolated"
@@ -230,6 +231,7 @@ class Intent:
     options: dict[str, str] = field(default_factory=dict)
     version: int = 1
     anchors: dict[str, Anchor] = field(default_factory=dict)  # by pool
+    agent_nri: bool = True
 
     @property
     def sized_pools(self) -> list[str]:

@@ -129,6 +129,7 @@ def _intent(file: ProfileFile, name: str) -> Intent:
         kubelet=file.kubelet.to_intent(),
         agent_period=file.agent.period,
         agent_events=file.agent.events,
+        agent_nri=file.agent.nri == "auto",
         metrics_address=file.agent.metrics or None,
         metrics_folder=file.agent.metrics_folder,
         qos=file.qos.to_intent(),

@@ -224,6 +224,9 @@ class AgentSection(Section):
     """How often it looks for drift."""
     events: Switch = True
     """Act on new pods and cgroups at once. Otherwise it finds them once a period."""
+    nri: values.AutoOrOff = "auto"
+    """`auto` sets each container's CPUs before it starts, where the runtime offers NRI; or
+    `off`."""
     metrics: values.MetricsAddress = "127.0.0.1:9781"
     """Where it serves Prometheus metrics, as IP:PORT; or `off`."""
     metrics_folder: Optional[values.PlainFolder] = None

@@ -289,8 +289,16 @@ class AnyCase:
         return any_case(*get_args(source)).__get_pydantic_core_schema__(source, handler)
 
 
+def _auto_or_off(value: Any) -> str:
+    word = str(value).strip().lower()
+    if word not in ("auto", "off", "false"):
+        raise ValueError("expected auto or off\nWrite `auto` to use it wherever it is offered.")
+    return "auto" if word == "auto" else "off"
+
+
 Version = Annotated[int, Reader(_version, "1", enum=[1, "1"])]
 Switch = Annotated[bool, Reader(_switch, "true or false", enum=[True, False, *_TRUTH])]
+AutoOrOff = Annotated[str, Reader(_auto_or_off, "auto or off", enum=["auto", "off", False])]
 CpuAmount = Annotated[
     Amount,
     Reader(_amount, "amount", type=_SCALAR, minimum=1, pattern=r"^([0-9]+|[0-9.]+ *%|rest)$"),

@@ -10,12 +10,15 @@ from tuning.features.pods import qos_defaults as defaults
 from tuning.model.intent import (
     CPU_PARTITION,
     DEDICATED,
+    NO_IRQ_BALANCING,
     NO_LOAD_BALANCING,
     NUMA_BINDING,
     NUMA_EXCLUSIVE,
     POOL,
+    QUIET_IRQS,
     RECLAIMED,
     SHARED,
+    SHARED_CPUS,
     SYSTEM,
     Intent,
     Qos,
@@ -23,7 +26,7 @@ from tuning.model.intent import (
     Trait,
 )
 from tuning.model.kube.placement import PodRequest
-from tuning.model.kube.pod import Pod
+from tuning.model.kube.pod import MAIN_CONTAINER, PINNED_CONTAINERS, Pod
 
 _CRITICAL_PRIORITY = 2_000_000_000
 
@@ -54,13 +57,20 @@ def classify(pod: Pod, intent: Intent) -> PodRequest:
 
 def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
     """A pod that states its size under two names means it once. A resize counts once granted."""
+    millis, memory = _extended_size(pod.resources, qos)
+    return (
+        max(pod.cpu_millis - pod.awaited_millis, millis),
+        max(pod.memory_bytes - pod.awaited_bytes, memory),
+    )
+
+
+def _extended_size(resources: dict[str, int], qos: Qos) -> tuple[int, int]:
     names = {**(defaults.RESOURCE_NAMES if qos.use_defaults else {}), **qos.resource_names}
     totals = {"cpu": 0, "millicpu": 0, "memory": 0}
-    for name, amount in pod.resources.items():
+    for name, amount in resources.items():
         if name in names:
             totals[names[name]] += amount
-    millis = max(pod.cpu_millis - pod.awaited_millis, totals["cpu"] * 1000, totals["millicpu"])
-    return millis, max(pod.memory_bytes - pod.awaited_bytes, totals["memory"])
+    return max(totals["cpu"] * 1000, totals["millicpu"]), totals["memory"]
 
 
 def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
@@ -91,16 +101,46 @@ def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
     if bound and pod_class != DEDICATED:
         bound = exclusive = False
         reason = f"{reason}; NUMA binding is for dedicated pods only"
-    of_runtime = traits.get(NO_LOAD_BALANCING) if pod_class == DEDICATED else None
-    return replace(
+    of_runtime = traits if pod_class == DEDICATED else {}
+    request = replace(
         request,
         pod_class=pod_class,
         rule=reason,
         pool=pool,
         numa_binding=bound,
         numa_exclusive=exclusive,
-        cpu_partition=traits.get(CPU_PARTITION, of_runtime) == "true",
+        cpu_partition=traits.get(CPU_PARTITION, of_runtime.get(NO_LOAD_BALANCING)) == "true",
+        quiet_irqs=traits.get(QUIET_IRQS, of_runtime.get(NO_IRQ_BALANCING)) == "true",
     )
+    if pod_class != DEDICATED:
+        return request
+    pinned = _pinned_containers(pod, qos)
+    others = (size["cpu"] for name, size in pod.containers.items() if name not in pinned)
+    return replace(
+        request,
+        containers=pinned,
+        sidecar_millis=sum(others) if pinned else 0,
+        shared_cpus=traits.get(SHARED_CPUS) == "true",
+    )
+
+
+def _pinned_containers(pod: Pod, qos: Qos) -> dict[str, int]:
+    """Katalyst's annotation is not ours to refuse: where it names nothing, it means nothing."""
+    listed, main = (pod.annotations.get(key) for key in (PINNED_CONTAINERS, MAIN_CONTAINER))
+    if not qos.use_defaults:
+        return {}
+    if listed is None:
+        names = [main] if main in pod.containers and len(pod.containers) > 1 else []
+    else:
+        names = [each.strip() for each in listed.split(",") if each.strip()] or [""]
+    for name in names:
+        if name not in pod.containers:
+            raise _RefusedError(
+                f"the annotation {PINNED_CONTAINERS} names {name[:63]!r}, and the pod's containers "
+                f"and native sidecars are: {', '.join(pod.containers)}"
+            )
+    sizes = ((name, size) for name, size in pod.containers.items() if name in names)
+    return {name: max(size["cpu"], _extended_size(size, qos)[0]) for name, size in sizes}
 
 
 def _first_match(pod: Pod, qos: Qos) -> tuple[Rule | None, str]:

@@ -27,6 +27,16 @@ class PodRequest:
     huge_pages: dict[str, int] = field(default_factory=dict, hash=False)  # bytes, by resource
     fault: str = ""  # why its marking is refused, if it is
     cpu_partition: bool = False  # it asks for one
+    # Millicores of the containers that get CPUs of their own. Empty: all of them share one set.
+    containers: dict[str, int] = field(default_factory=dict, hash=False)
+    sidecar_millis: int = 0  # what the others request, which run on the shared pool
+    shared_cpus: bool = False  # its dedicated containers may use the shared pool too
+    quiet_irqs: bool = False
+    device_nodes: IdSet = EMPTY  # the NUMA nodes of the devices that kubelet has given it
+
+    @property
+    def uses_shared(self) -> bool:
+        return bool(self.containers) or self.shared_cpus
 
 
 @dataclass(frozen=True)

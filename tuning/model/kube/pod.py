@@ -13,6 +13,8 @@ from tuning.model.quantity import parse_bytes, parse_millis
 from tuning.model.topology import HUGE_PAGES
 
 LONGEST_VALUE = 4096
+PINNED_CONTAINERS = "nodetune.io/containers"
+MAIN_CONTAINER = "kubernetes.io/main-container-name"  # Katalyst's; the others are sidecars
 _RESIZABLE = ("cpu", "memory")  # also the two that decide the QoS class
 
 
@@ -53,6 +55,9 @@ class Pod:
     # The part of its size that is a resize which kubelet has not granted, and may never grant.
     awaited_millis: int = 0
     awaited_bytes: int = 0
+    # What each lasting container has been granted, by resource. Only where the pod names some.
+    containers: dict[str, dict[str, int]] = field(default_factory=dict)
+    cpu_limits: tuple[int, ...] = ()  # from which kubelet makes its containers' quotas
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -93,6 +98,8 @@ def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
     millis = [_asked(each, "cpu") for each in _containers(allocated) if is_pinnable]
     names = {name for each in (spec, *_containers(spec)) for name in _requests(each)}
     extended = {name for name in names if "/" in name or name.startswith(HUGE_PAGES)}
+    cpu_limits = {_asked(each, "cpu", "limits") for size in counted for each in _containers(size)}
+    names_containers = PINNED_CONTAINERS in annotations or MAIN_CONTAINER in annotations
     owners = {each["kind"] for each in metadata.get("ownerReferences", [])}
     # Anyone may write config.hash, but kubelet never runs a pod that is marked as a mirror.
     static_hash = annotations.get("kubernetes.io/config.mirror", "") if "Node" in owners else ""
@@ -114,7 +121,7 @@ def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
         resources={name: _request(spec, name) for name in sorted(extended)},
         container_ids={
             each["name"]: each["containerID"].rpartition("/")[2]
-            for each in _statuses(status)
+            for each in (*_statuses(status), *status.get("ephemeralContainerStatuses", []))
             if each.get("containerID")
         },
         limits={
@@ -122,17 +129,27 @@ def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
             for name in (*_RESIZABLE, *sorted(extended))
             if _asked(spec, name, "limits") or _are_all_limited(spec, name)
         },
-        widest_cpu_limit=max(
-            (_asked(each, "cpu", "limits") for size in counted for each in _containers(size)),
-            default=0,
-        ),
+        widest_cpu_limit=max(cpu_limits, default=0),
         volumes=tuple(
             _volume(each, metadata["name"])
             for each in (spec.get("volumes", []) if _asks_for_io(annotations) else [])
         ),
         awaited_millis=0 if counted is granted else cpu - _largest(granted, "cpu"),
         awaited_bytes=0 if counted is granted else memory - _largest(granted, "memory"),
+        containers=_container_sizes(granted, sorted(extended)) if names_containers else {},
+        cpu_limits=tuple(sorted({*cpu_limits, _asked(spec, "cpu", "limits")} - {0})),
     )
+
+
+def _container_sizes(sizes: list[dict[str, Any]], extended: list[str]) -> dict[str, dict[str, int]]:
+    found: dict[str, dict[str, int]] = {}
+    for spec in sizes:
+        sidecars = (e for e in spec.get("initContainers", []) if e.get("restartPolicy") == "Always")
+        for each in (*sidecars, *spec["containers"]):
+            known = found.setdefault(each["name"], {})
+            for name in ("cpu", *extended):
+                known[name] = max(known.get(name, 0), _asked(each, name))
+    return found
 
 
 def _containers(spec: dict[str, Any]) -> list[dict[str, Any]]:

@@ -41,6 +41,7 @@ FEATURES = (
         files=(layout.GRUB_DROP_IN, layout.GRUBBY_RECORD),
         is_in=lambda snapshot: bool(snapshot.kernel or snapshot.ledger.boot_keys),
     ),
+    Feature("pod_irqs", always=True),  # the checkpoint may ask for it, while the API is away
     Feature("kubelet", always=True),  # after the kernel, whose huge pages it counts
     Feature("units", always=True),  # after all that set cgroup values, which it keeps
     Feature("reporting", always=True),

@@ -11,6 +11,8 @@ from tuning.model.quantity import exact_bytes
 ALL, QUIET = "all", "quiet"  # names of CPU sets, beside those of the allocation
 GRUB, GRUBBY = "GRUB", "grubby"
 IGNORED = "the write had no effect"  # an IRQ's refusal, where the kernel gave no error
+RETRY_SECONDS = 300  # after a refusal
+DEFAULT_AFFINITY = "default_smp_affinity"  # what a new IRQ starts with
 TUNING_KEYS = (
     "amd_pstate default_hugepagesz hugepages hugepagesz idle intel_idle.max_cstate intel_iommu "
     "intel_pstate iommu irqaffinity isolcpus mce nmi_watchdog nohz nohz_full nosoftlockup "
@@ -87,6 +89,18 @@ class UnmovedIrq:
     name: str  # its number, and its device's name
     cpus: IdSet  # where it runs
     refusal: str = ""  # such as ENOSPC. Empty while the move waits for its next interrupt
+
+
+@dataclass(frozen=True)
+class PodIrqFacts:
+    """Read only where a pod asks for no interrupts, or one did."""
+
+    held: IdSet = EMPTY  # the CPUs that the agent keeps IRQs off
+    default: IdSet = EMPTY  # empty where it could not be read
+    movable: dict[str, IdSet] = field(default_factory=dict)  # their lists, by number and name
+    fixed: dict[str, IdSet] = field(default_factory=dict)  # where they run
+    unmoved: tuple[UnmovedIrq, ...] = ()
+    irqbalance_bans: Optional[IdSet] = None  # now and after a restart. None: it is not installed.
 
 
 def key_of(argument: str) -> str:

@@ -43,6 +43,9 @@ LIMITS = (CPU_WEIGHT, QUOTA, MEMORY_MAX)
 V1_HOST = "nodetune-host"  # the cpuset of all host work on cgroup v1
 IRQBALANCE = "irqbalance.service"
 IRQBALANCE_BANS = "/etc/nodetune/irqbalance.env"
+# While pods keep IRQs off their CPUs. The drop-in sorts last, since the last file's bans count.
+POD_IRQS, POD_IRQ_BANS = "/run/nodetune-irqs-pods.json", "/run/nodetune-irqs-pods.env"
+POD_IRQ_DROP_IN = f"{RUNTIME_UNIT_DIR}/{IRQBALANCE}.d/zz-nodetune.conf"
 # Letters sort after digits, and providers' files use both.
 GRUB_DROP_IN = "/etc/default/grub.d/zzz-nodetune.cfg"
 GRUBBY_RECORD = "/etc/nodetune/grubby.json"

@@ -5,7 +5,7 @@ from typing import Optional
 
 from tuning.model.blkio import IoFacts
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.kernel import UnmovedIrq
+from tuning.model.kernel import PodIrqFacts, UnmovedIrq
 from tuning.model.kube.placement import Checkpoint, PodCgroup
 from tuning.model.kube.pod import Pod
 from tuning.model.setting import Impact
@@ -66,6 +66,7 @@ class Live:
     kubelet_huge_page_bytes: Optional[int] = None  # the Node's capacity
     idle_classes: tuple[str, ...] = ()  # QoS classes' cgroups that have cpu.idle set
     unmoved_irqs: tuple[UnmovedIrq, ...] = ()
+    pod_irqs: Optional[PodIrqFacts] = None
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

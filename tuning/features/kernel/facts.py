@@ -12,6 +12,7 @@ from tuning.features.kernel import irqs, knobs, sysctls
 from tuning.features.kernel.boot_loaders import find_loader, other_arguments
 from tuning.features.kernel.drivers import CPU_HOME, NODE_HOME
 from tuning.host import envfile
+from tuning.host.irqs import read_deferred, read_fixed
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -30,8 +31,8 @@ def read(probe: Probe) -> None:
     probe.snapshot = replace(probe.snapshot, kernel=facts)
     probe.targets += [layout.BOOT_LOADER, *knob_targets(machine, intents)]
     if any(each.irqs for each in intents):
-        unmoved = (*irqs.read_stuck(machine), *irqs.read_deferred(machine))
-        probe.live = replace(probe.live, fixed_irqs=irqs.read_fixed(machine), unmoved_irqs=unmoved)
+        unmoved = (*irqs.read_stuck(machine), *read_deferred(machine))
+        probe.live = replace(probe.live, fixed_irqs=read_fixed(machine), unmoved_irqs=unmoved)
 
 
 def knob_targets(machine: Machine, intents: Sequence[KernelIntent]) -> Iterator[Target]:

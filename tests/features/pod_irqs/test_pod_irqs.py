@@ -142,6 +142,7 @@ def test_who_asks(annotations, asks):
 def test_where_no_pod_asks_a_round_reads_nothing(node, monkeypatch):
     node.run_pod("db", "2", annotations=DEDICATED)
     node.apply(PLAIN)
+    assert node.look()[1].pod_irqs is None
     agent, pods, asked = Agent(node, PACKED), node.pods(), []
     agent.round(pods)
     for name in ("exists", "line", "names", "read_bytes", "stamp", "run"):
@@ -149,7 +150,7 @@ def test_where_no_pod_asks_a_round_reads_nothing(node, monkeypatch):
         monkeypatch.setattr(node, name, lambda *a, real=real: asked.append(str(a)) or real(*a))
     agent.round(pods)
     assert asked and [each for each in asked if "irq" in each.replace(str(node.root), "")] == []
-    assert (node.seen(), node.leftovers(), node.look()[1].pod_irqs) == (UNTOUCHED, (), None)
+    assert (node.seen(), node.leftovers()) == (UNTOUCHED, ())
 
 
 def test_the_agent_follows_pods_as_they_come_and_go(node):

@@ -8,7 +8,7 @@ agent features.colocation: offers=reclaimer reclaimer
 agent features.cpu: reserving=round
 agent features.reporting: exporter publisher
 cli cli: github=output
-cli cli.commands: authoring baseline=planning bundle changing fit importing manifests=bundle
+cli cli.commands: authoring baseline=planning bundle changing fit importing manifests
     own_wheel=authoring planning reading status
 fleet fleet: move=job
 fleet fleet.cluster: cluster_api=client cluster_node=node cluster_status=status evictions node_view

@@ -190,6 +190,7 @@ class Service:
             elif status.pods is not None:  # or what they hold of the advertised CPUs is unknown
                 self._publisher.offer(report.node_report(status), report.events(status))
         pinning, node = self._agent.pinning(), self._node_watch.facts
+        self._publisher.notice_zeroed(node.zeroed if node else ())
         if pinning and node and node.devices:
             devices = self._devices.read(status.desired.kubelet_root, node.devices)
             pinning = replace(pinning, devices=devices)

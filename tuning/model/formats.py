@@ -27,6 +27,7 @@ KubeletIntent: cpu_policy cpu_options memory_policy topology_policy topology_sco
 Qos: rules traits resource_names use_defaults namespaces topology_policy
 Rule: pod_class pool annotations labels namespaces priority_classes resources
 Trait: name annotation json_key needs true_values
+Scheduler: pools
 Colocation: batch suppression eviction
 Batch: cpu memory names window damping stale_after
 BatchRule: threshold policy most
@@ -110,6 +111,7 @@ _RULES: dict[str, Union[str, tuple[float, float]]] = {
     "Rule.pod_class": _CLASS,
     "Qos.resource_names": "cpu|millicpu|memory",
     "Qos.topology_policy": _ALIGNMENT,
+    "Scheduler.threads_per_core": (1, 8),
     "BatchRule.threshold": (0, 400),
     "BatchRule.policy": "usage|request|maxUsageRequest",
     "BatchRule.most": _PERCENT,

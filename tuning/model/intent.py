@@ -34,6 +34,16 @@ ISOLATED = "isolated"
 SHARED = "shared"
 RECLAIMED = "reclaimed"
 SYSTEM = "system"
+POOLS_LABEL = "nodetune.io/pools"  # "true" on the namespaces whose pods are charged to their pools
+POOL_PREFIX, POOL_SUFFIX = "nodetune.io/", "-millicpu"
+
+
+def pool_resource(pool: str) -> str:
+    return f"{POOL_PREFIX}{pool}{POOL_SUFFIX}"
+
+
+def is_pool_resource(name: str) -> bool:
+    return name.startswith(POOL_PREFIX) and name.endswith(POOL_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,13 @@ class Qos:
     use_defaults: bool = True
     namespaces: dict[str, tuple[str, ...]] = field(default_factory=dict)  # who may claim what
     topology_policy: str = "best-effort"
+    system_needs_grant: bool = False  # for static, DaemonSet and critical-priority pods too
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    pools: bool = False
+    threads_per_core: int = 1  # a dedicated pod is charged a multiple of this
 
 
 @dataclass(frozen=True)
@@ -232,6 +249,7 @@ class Intent:
     version: int = 1
     anchors: dict[str, Anchor] = field(default_factory=dict)  # by pool
     agent_nri: bool = True
+    scheduler: Scheduler = Scheduler()
 
     @property
     def sized_pools(self) -> list[str]:

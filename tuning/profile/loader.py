@@ -9,7 +9,16 @@ from tuning.features.cpu.settings import require_no_partition
 from tuning.features.kubelet.rules import option_clashes
 from tuning.model.errors import InputError, Problem
 from tuning.model.idset import format_list
-from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, REST, SHARED, Intent, Size
+from tuning.model.intent import (
+    ISOLATED,
+    POOL_SUFFIX,
+    RECLAIMED,
+    RESERVED,
+    REST,
+    SHARED,
+    Intent,
+    Size,
+)
 from tuning.profile.bases import MAX_EXTENDS, with_bases
 from tuning.profile.colocation_models import least_stale_after
 from tuning.profile.kernel_models import kernel_contradictions
@@ -20,6 +29,8 @@ from tuning.profile.section import UNKNOWN_KEY, nearest, validated
 from tuning.profile.yaml_file import Document
 
 __all__ = ["MAX_EXTENDS", "Profile", "ProfileLoader", "load_profile"]
+
+_LONGEST_COUNTED_POOL = 63 - len(POOL_SUFFIX)  # Kubernetes' limit, for a resource's name
 
 
 @dataclass(frozen=True)
@@ -133,6 +144,7 @@ def _intent(file: ProfileFile, name: str) -> Intent:
         metrics_address=file.agent.metrics or None,
         metrics_folder=file.agent.metrics_folder,
         qos=file.qos.to_intent(),
+        scheduler=file.scheduler.to_intent(),
         colocation=file.colocation.to_intent(file.agent.period),
         kernel=file.kernel.to_intent(),
         name=name,
@@ -170,6 +182,10 @@ def _contradictions(intent: Intent) -> Iterator[Problem]:
         if rule.pool not in (None, SHARED, RECLAIMED, *intent.pools):
             fix = nearest(str(rule.pool), [SHARED, *intent.pools])
             yield Problem(f"qos.rules.{index}.pool", f"there is no pool {rule.pool}", fix)
+    for name in intent.pools if intent.scheduler.pools else ():
+        if len(name) > _LONGEST_COUNTED_POOL:
+            cause = "with scheduler.pools, this name is too long for the Node's resource"
+            yield Problem(f"pools.{name}", cause, f"Keep to {_LONGEST_COUNTED_POOL} characters.")
     batch, period = intent.colocation.batch, intent.agent_period
     if batch and batch.stale_after < (least := least_stale_after(period)):
         cause = f"{batch.stale_after:g}s is less than three times agent.period, {period:g}s"

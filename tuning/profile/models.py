@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Optional
 
 from pydantic import Field, field_validator, model_validator
 
-from tuning.model.intent import REST, Amount, Anchor, Isolated, KubeletIntent, Reserved
+from tuning.model.intent import REST, Amount, Anchor, Isolated, KubeletIntent, Reserved, Scheduler
 from tuning.profile import values
 from tuning.profile.blkio_models import BlkioSection, PodIoSection
 from tuning.profile.colocation_models import ColocationSection
@@ -217,6 +217,19 @@ def _as_text(options: Section) -> dict[str, str]:
     return {name: str(value).lower() for name, value in given.items()}
 
 
+class SchedulerSection(Section):
+    """What the stock scheduler is told."""
+
+    pools: Switch = False
+    """Advertise each pool as `nodetune.io/POOL-millicpu`, for the policies of `nodetune manifests
+    --admission` to charge pods to."""
+    threads_per_core: Annotated[int, values.whole_number(1, 8)] = 1
+    """A dedicated pod takes whole cores, so it is charged a multiple of this many CPUs."""
+
+    def to_intent(self) -> Scheduler:
+        return Scheduler(self.pools, self.threads_per_core)
+
+
 class AgentSection(Section):
     """The agent on the node."""
 
@@ -252,6 +265,7 @@ class ProfileFile(Section):
     blkio: list[BlkioSection] = Field(default_factory=list)
     pod_io: PodIoSection = PodIoSection()
     qos: QosSection = QosSection()
+    scheduler: SchedulerSection = SchedulerSection()
     colocation: ColocationSection = ColocationSection()
     kubelet: KubeletSection = KubeletSection()
     kernel: KernelSection = KernelSection()

@@ -93,6 +93,9 @@ class QosSection(Section):
     namespaces: dict[SetName, NamespacesOrAll] = Field(default_factory=dict)
     """For `dedicated`, `system` or a named pool, the namespaces that may ask for it; `"*"` is all.
     By default, `kube-system` alone."""
+    system_pods: Annotated[Literal["anywhere", "granted"], AnyCase()] = "anywhere"
+    """Where static, DaemonSet and critical-priority pods are system pods. `granted` is
+    `kube-system` and the namespaces that may ask for `system`."""
     topology_policy: TopologyPolicy = "best-effort"
     """For dedicated pods that ask for no NUMA binding."""
     rules: list[RuleSection] = Field(default_factory=list)
@@ -112,4 +115,5 @@ class QosSection(Section):
             use_defaults=self.built_in_rules,
             namespaces={name: tuple(allowed) for name, allowed in self.namespaces.items()},
             topology_policy=self.topology_policy,
+            system_needs_grant=self.system_pods == "granted",
         )

@@ -1,14 +1,12 @@
-"""The commands that write what is installed without SSH: a bundle, and a cluster's manifests."""
+"""`nodetune bundle`: what is installed without SSH."""
 
 import hashlib
-from importlib import resources
 from pathlib import Path
 
 import click
-import yaml
 
 from tuning.cli.documents import DONE
-from tuning.cli.options import flag, format_option, output_option, path_option
+from tuning.cli.options import format_option, output_option, path_option
 from tuning.cli.output import Output
 from tuning.fleet.packaging.program import HEADER, bundle_text
 from tuning.host.machine import Machine
@@ -48,19 +46,3 @@ def _require_replaceable(file: Path) -> None:
         if beginning not in (b"", HEADER.encode()):
             fix = "Delete it, or give -o another."
             raise refusal(str(file), "this file exists, and is no bundle", fix)
-
-
-@click.command()
-@flag("--no-crd", help="Only the access, where the cluster has the CRD.")
-@format_option
-def manifests(no_crd: bool, output: Output) -> int:
-    """Print what the cluster needs for topology reports.
-
-    Pipe it to `kubectl apply -f -`. It needs Kubernetes 1.30 or later.
-    """
-    folder = resources.files("tuning.cli") / "manifests"
-    names = ["access.yaml"] if no_crd else ["crd.yaml", "access.yaml"]
-    text = "---\n".join((folder / name).read_text(encoding="utf-8") for name in names)
-    output.show(text.splitlines())
-    output.document(apiVersion="v1", kind="List", items=list(yaml.safe_load_all(text)))
-    return DONE

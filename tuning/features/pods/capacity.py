@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,16 +11,19 @@ from tuning.model.intent import (
     BATCH_RESOURCES,
     ISOLATED,
     ISOLATED_RESOURCE,
+    POOLS_LABEL,
     RECLAIMED,
     RESERVED,
     SHARED,
+    is_pool_resource,
+    pool_resource,
 )
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
-from tuning.model.quantity import format_millis, rough_bytes
+from tuning.model.quantity import counted, format_millis, rough_bytes
 from tuning.model.snapshot import Snapshot
 from tuning.model.topology import Topology
 
@@ -32,20 +36,56 @@ class PoolLoad:
     cpus: int
     pods: int | None  # None where the pods are unknown
     requested_millis: int | None
-    schedulable_millis: int  # what the scheduler, which knows no pools, could put here
+    schedulable_millis: int  # what the scheduler could put here
+    resource: str = ""  # under which the scheduler counts it, if it does
+
+
+def _pool_sizes(desired: Desired) -> dict[str, int]:
+    sets = desired.allocation.cpus if desired.allocation else {}
+    return {
+        name: len(ids) for name, ids in sets.items() if ids and name not in (RESERVED, ISOLATED)
+    }
+
+
+def _claim(desired: Desired, placement: Placement) -> tuple[str, int]:
+    """The set that a pod draws on, and how many millicores."""
+    request = placement.request
+    if placement.is_dedicated:
+        return SHARED, request.sidecar_millis
+    # Those live on what is idle, whatever their pool's size.
+    is_elastic = desired.intent and desired.intent.colocation.is_on
+    is_exempt = is_elastic and request.pod_class == RECLAIMED
+    return placement.home, 0 if is_exempt else request.cpu_millis
 
 
 def pool_requests(desired: Desired, placements: Sequence[Placement]) -> dict[str, int]:
     """Millicores, for each pool that has CPUs."""
-    sets = desired.allocation.cpus if desired.allocation else {}
-    requests = {name: 0 for name, cpus in sets.items() if cpus and name not in (RESERVED, ISOLATED)}
-    # Those live on what is idle, whatever their pool's size.
-    is_elastic = desired.intent and desired.intent.colocation.is_on
-    for placement in placements:
-        is_exempt = is_elastic and placement.request.pod_class == RECLAIMED
-        if placement.home in requests and not is_exempt:
-            requests[placement.home] += placement.request.cpu_millis
+    requests = dict.fromkeys(_pool_sizes(desired), 0)
+    for pool, millis in (_claim(desired, each) for each in placements):
+        if pool in requests:
+            requests[pool] += millis
     return requests
+
+
+def advertised_pools(desired: Desired, pods: Sequence[Pod]) -> dict[str, int]:
+    """By resource. Kubelet would kill, at its next start, a pod that holds more than this."""
+    sizes = _pool_sizes(desired) if desired.intent and desired.intent.scheduler.pools else {}
+    offers = Counter({pool_resource(name): cpus * 1000 for name, cpus in sizes.items()})
+    return dict(offers | Counter(held_pools(pods)))
+
+
+def _uncharged(
+    desired: Desired, placements: Sequence[Placement], pods: Sequence[Pod]
+) -> dict[str, dict[str, int]]:
+    """By pool and pod, the millicores that the scheduler does not count."""
+    held = {pod.cgroup_uid: pod.resources for pod in pods}
+    found: dict[str, dict[str, int]] = {name: {} for name in _pool_sizes(desired)}
+    for placement in placements:
+        pool, millis = _claim(desired, placement)
+        millis -= held.get(placement.uid, {}).get(pool_resource(pool), 0)
+        if pool in found and millis > 0:
+            found[pool][placement.name] = millis
+    return found
 
 
 def oversold(
@@ -65,17 +105,24 @@ def pool_loads(desired: Desired, snapshot: Snapshot, live: Live | None) -> list[
     config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
     is_known = live is not None and live.pods is not None
     placements = planned_placements(desired, snapshot, live) if live else []
-    elsewhere = {each.uid for each in placements if each.home != SHARED}
-    pods = (live and live.pods) or ()
-    spoken_for = sum(pod.cpu_millis for pod in pods if pod.cgroup_uid in elsewhere)
-    schedulable = config_of.allocatable_millis(config, snapshot.topology) - spoken_for
+    pods, sizes = (live and live.pods) or (), _pool_sizes(desired)
+    is_counted = desired.intent and desired.intent.scheduler.pools
+    if is_counted:
+        uncharged = _uncharged(desired, placements, pods)
+        schedulable = {name: sizes[name] * 1000 + sum(uncharged[name].values()) for name in sizes}
+    else:
+        elsewhere = {each.uid: _claim(desired, each) for each in placements if each.home != SHARED}
+        spoken_for = sum(pod.cpu_millis for pod in pods if pod.cgroup_uid in elsewhere)
+        spoken_for -= sum(millis for pool, millis in elsewhere.values() if pool == SHARED)
+        schedulable = {SHARED: config_of.allocatable_millis(config, snapshot.topology) - spoken_for}
     return [
         PoolLoad(
             name,
-            len(desired.allocation.cpus[name]),
+            sizes[name],
             sum(each.home == name for each in placements) if is_known else None,
             millis if is_known else None,
-            schedulable if name == SHARED else 0,
+            schedulable.get(name, 0),
+            pool_resource(name) if is_counted else "",
         )
         for name, millis in pool_requests(desired, placements).items()
     ]
@@ -92,13 +139,15 @@ def reachable_memory(desired: Desired, topology: Topology) -> int | None:
 def capacity_warnings(desired: Desired, snapshot: Snapshot, live: Live | None) -> Iterator[str]:
     for load in pool_loads(desired, snapshot, live):
         excess = load.schedulable_millis - load.cpus * 1000
-        if excess > 0:
+        if excess > 0 and not load.resource:
             yield (
                 f"The scheduler can place {format_millis(load.schedulable_millis)} CPUs of "
                 f"requests on {load.name}, which has {load.cpus}. A placeholder pod that "
                 f"requests {format_millis(excess)} more would keep its books right."
             )
-    for why in oversold(desired, planned_placements(desired, snapshot, live) if live else []):
+    placements = planned_placements(desired, snapshot, live) if live else []
+    yield from _scheduler_warnings(desired, snapshot, placements, (live and live.pods) or ())
+    for why in oversold(desired, placements):
         yield f"{OVERSOLD}: {why}."
     reachable = reachable_memory(desired, snapshot.topology)
     config = config_of.configured(snapshot.kubelet, config_of.own_fields(desired))
@@ -107,6 +156,35 @@ def capacity_warnings(desired: Desired, snapshot: Snapshot, live: Live | None) -
         yield (
             f"Pods and host work can reach {rough_bytes(reachable)} of memory, and allocatable is "
             f"{rough_bytes(allocatable)}. Past the first figure, they are killed, not evicted."
+        )
+
+
+def _scheduler_warnings(
+    desired: Desired, snapshot: Snapshot, placements: Sequence[Placement], pods: Sequence[Pod]
+) -> Iterator[str]:
+    before, intent = snapshot.ledger.current.intent, desired.intent
+    if not (intent and intent.scheduler.pools and desired.allocation):
+        if before and before.scheduler.pools:
+            yield (
+                "The Node will offer no pools, so it takes no new pod that the admission policies "
+                f"charge. Take the label {POOLS_LABEL} off their namespaces first."
+            )
+        return
+    for pool, sizes in _uncharged(desired, placements, pods).items():
+        if sizes:
+            yield (
+                f"The scheduler does not count {format_millis(sum(sizes.values()))} CPUs on "
+                f"{pool}, of {counted(len(sizes), 'pod')} such as {min(sizes)}. Install `nodetune "
+                f"manifests --admission`, label their namespaces {POOLS_LABEL}=true, and replace "
+                "them."
+            )
+    isolated = desired.allocation.cpus[ISOLATED]
+    threads = max((len(core) for core in snapshot.topology.cores if core <= isolated), default=1)
+    if intent.scheduler.threads_per_core % threads:
+        yield (
+            f"Dedicated pods take whole cores of {threads} CPUs, and are charged in steps of "
+            f"{intent.scheduler.threads_per_core}, so more can be scheduled than fit. Set "
+            f"`scheduler.threadsPerCore: {threads}`."
         )
 
 
@@ -125,3 +203,10 @@ def held_isolated_cpus(pods: Sequence[Pod]) -> int:
 
 def held_batch(pods: Sequence[Pod]) -> dict[str, int]:
     return {name: sum(pod.resources.get(name, 0) for pod in pods) for name in BATCH_RESOURCES}
+
+
+def held_pools(pods: Sequence[Pod]) -> dict[str, int]:
+    held: Counter[str] = Counter()
+    for pod in pods:
+        held.update({name: n for name, n in pod.resources.items() if is_pool_resource(name)})
+    return dict(+held)

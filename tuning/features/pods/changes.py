@@ -112,6 +112,7 @@ def _withdrawals(desired: Desired, live: Live) -> Iterator[Change]:
     pods = live.pods or ()
     held = {name: capacity.held_batch(pods)[name] for name in live.batch_resources}
     held[ISOLATED_RESOURCE] = capacity.held_isolated_cpus(pods)
+    held.update(capacity.held_pools(pods))
     for name, amount in held.items() if desired.intent is None else ():
         if amount:
             why = f"pods hold {amount} of {name}, and kubelet would kill them without it"

@@ -1,4 +1,7 @@
-"""A pod's class, by the profile's rules. A pod's own text can only ever harm that pod."""
+"""A pod's class, by the profile's rules. A pod's own text can only ever harm that pod.
+
+`fleet/policies/classes.py` says the same in CEL. Change both.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from tuning.features.pods import qos_defaults as defaults
 from tuning.model.intent import (
     CPU_PARTITION,
     DEDICATED,
+    ISOLATED_RESOURCE,
     NO_IRQ_BALANCING,
     NO_LOAD_BALANCING,
     NUMA_BINDING,
@@ -27,8 +31,6 @@ from tuning.model.intent import (
 )
 from tuning.model.kube.placement import PodRequest
 from tuning.model.kube.pod import MAIN_CONTAINER, PINNED_CONTAINERS, Pod
-
-_CRITICAL_PRIORITY = 2_000_000_000
 
 
 class _RefusedError(Exception):
@@ -65,12 +67,28 @@ def _requests(pod: Pod, qos: Qos) -> tuple[int, int]:
 
 
 def _extended_size(resources: dict[str, int], qos: Qos) -> tuple[int, int]:
-    names = {**(defaults.RESOURCE_NAMES if qos.use_defaults else {}), **qos.resource_names}
-    totals = {"cpu": 0, "millicpu": 0, "memory": 0}
-    for name, amount in resources.items():
-        if name in names:
-            totals[names[name]] += amount
-    return max(totals["cpu"] * 1000, totals["millicpu"]), totals["memory"]
+    if not resources:
+        return 0, 0
+    millis = (scale * sum(resources.get(n, 0) for n in names) for names, scale in cpu_names(qos))
+    memory = (resources.get(name, 0) for name, unit in _units(qos).items() if unit == "memory")
+    return max(millis, default=0), sum(memory)
+
+
+def _units(qos: Qos) -> dict[str, str]:
+    return {**(defaults.RESOURCE_NAMES if qos.use_defaults else {}), **qos.resource_names}
+
+
+def cpu_names(qos: Qos) -> list[tuple[list[str], int]]:
+    """Each way to state a size: the resources that add up to it, and the millicores in one.
+
+    Isolated CPUs stand alone, because admission restates a pod's whole size in them.
+    """
+    ways: dict[tuple[bool, int], list[str]] = {}
+    for name, unit in _units(qos).items():
+        if unit != "memory":
+            way = name == ISOLATED_RESOURCE, 1000 if unit == "cpu" else 1
+            ways.setdefault(way, []).append(name)
+    return [(names, scale) for (_, scale), names in ways.items()]
 
 
 def _classified(request: PodRequest, pod: Pod, intent: Intent) -> PodRequest:
@@ -173,7 +191,7 @@ def _evidence(rule: Rule, pod: Pod) -> str:
 
 
 @functools.cache
-def _known_values() -> dict[tuple[str, str], list[str]]:
+def known_values() -> dict[tuple[str, str], list[str]]:
     known: dict[tuple[str, str], list[str]] = {}
     for rule in defaults.RULES:
         for kind, pairs in (("annotation", rule.annotations), ("label", rule.labels)):
@@ -183,7 +201,7 @@ def _known_values() -> dict[tuple[str, str], list[str]]:
 
 
 def _refuse_unknown_values(pod: Pod) -> None:
-    for (kind, key), values in _known_values().items():
+    for (kind, key), values in known_values().items():
         found = (pod.labels if kind == "label" else pod.annotations).get(key)
         if found is not None and found not in values:
             known = ", ".join(values)
@@ -222,15 +240,28 @@ def _trait_value(trait: Trait, pod: Pod) -> str | None:
 
 
 def _unmarked(pod: Pod, intent: Intent) -> tuple[str, str]:
-    if pod.is_static:
-        return SYSTEM, "a static pod"
-    if pod.is_daemon:
-        return SYSTEM, "a DaemonSet's pod"
-    if pod.priority >= _CRITICAL_PRIORITY:
-        return SYSTEM, "critical priority"
+    sign, note = _sign_of_system(pod), ""
+    if sign:
+        is_granted = {"*", pod.namespace} & set(system_namespaces(intent.qos))
+        if is_granted or not intent.qos.system_needs_grant:
+            return SYSTEM, sign
+        note = f"; {sign}, but qos.namespaces.system lacks {pod.namespace}"
     if pod.qos == "BestEffort" and intent.reclaim_best_effort:
-        return RECLAIMED, "qos.bestEffort"
-    return SHARED, "unmarked"
+        return RECLAIMED, f"qos.bestEffort{note}"
+    return SHARED, f"unmarked{note}"
+
+
+def _sign_of_system(pod: Pod) -> str:
+    if pod.is_static:
+        return "a static pod"
+    if pod.is_daemon:
+        return "a DaemonSet's pod"
+    return "critical priority" if pod.priority >= defaults.CRITICAL_PRIORITY else ""
+
+
+def system_namespaces(qos: Qos) -> list[str]:
+    """Where an unmarked pod is believed. No list leaves out the cluster's own."""
+    return list(dict.fromkeys((*defaults.NAMESPACES, *qos.namespaces.get(SYSTEM, ()))))
 
 
 def _require_permission(pod: Pod, what: str, qos: Qos) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL, NodeReport
 from tuning.model import codec
-from tuning.model.intent import ISOLATED_RESOURCE
+from tuning.model.intent import ISOLATED_RESOURCE, is_pool_resource
 from tuning.model.kube.heartbeat import seconds_of, timestamp
 from tuning.model.kube.node_status import (
     STATUS_ANNOTATION,
@@ -38,6 +38,9 @@ def patches(
     amounts: dict[str, int | None] = dict.fromkeys(earlier)
     amounts.update((n, max(report.offers.get(n, 0), report.held.get(n, 0))) for n in owned)
     amounts[ISOLATED_RESOURCE] = report.isolated_cpus or None
+    listed = [*status.get("capacity", {}), *status.get("allocatable", {})]
+    amounts.update(dict.fromkeys(filter(is_pool_resource, listed)))
+    amounts.update(report.pools)
     if not report.may_shrink:
         for name, amount in amounts.items():
             advertised = _count(status.get("capacity", {}).get(name))

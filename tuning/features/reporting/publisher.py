@@ -61,6 +61,7 @@ class Publisher:
         self._changed = threading.Event()
         self._error, self._backoff = "", Backoff(RETRY_SECONDS)
         self._round_at: float | None = None
+        self._zeroed: Sequence[str] = ()
         self._topology: dict[str, Any] | None = None
         self._topology_publisher = TopologyPublisher()
 
@@ -74,6 +75,12 @@ class Publisher:
         if (report, events) != self._wanted:
             self._wanted = report, events
             self._changed.set()
+
+    def notice_zeroed(self, resources: Sequence[str]) -> None:
+        """Kubelet may have done it as it registered, and would kill pods at its next start."""
+        if set(resources) - set(self._zeroed):
+            self._changed.set()
+        self._zeroed = resources
 
     def beat(self, round_at: float) -> None:
         """However late or often it is written, a heartbeat bears the time of this round."""

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
-from tuning.features.pods.capacity import held_batch, held_isolated_cpus, oversold
+from tuning.features.pods.capacity import advertised_pools, held_batch, held_isolated_cpus, oversold
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
-from tuning.model.intent import ISOLATED
+from tuning.model.intent import ISOLATED, Intent
 from tuning.model.kube.agent_status import AgentStatus, Event
 from tuning.model.kube.node_status import NodeStatus
 
@@ -28,6 +28,11 @@ class NodeReport:
     status: Optional[NodeStatus] = None
     offers: dict[str, int] = field(default_factory=dict)
     held: dict[str, int] = field(default_factory=dict)  # of each batch resource, by running pods
+    pools: dict[str, int] = field(default_factory=dict)  # by resource
+
+
+def profile_label(intent: Intent) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed"
 
 
 def node_report(status: AgentStatus) -> NodeReport:
@@ -37,7 +42,7 @@ def node_report(status: AgentStatus) -> NodeReport:
     verdict, reason, message = _verdict(status)
     reclaiming, isolated = status.reclaiming, len(allocation.cpus[ISOLATED]) if allocation else 0
     return NodeReport(
-        profile=re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed",
+        profile=profile_label(intent),
         profile_hash=codec.digest(replace(intent, name=""))[:12],
         condition={"type": CONDITION, "status": verdict, "reason": reason, "message": message},
         # Kubelet would kill, at its next start, a pod that holds more than is advertised.
@@ -53,6 +58,7 @@ def node_report(status: AgentStatus) -> NodeReport:
         ),
         offers=reclaiming.offers,
         held=held_batch(status.pods or ()),
+        pools=advertised_pools(status.desired, status.pods or ()),
     )
 
 

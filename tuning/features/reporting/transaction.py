@@ -35,7 +35,7 @@ def after_commit(
         except HostError as error:
             return (
                 f"The Node may still have nodetune.io/ labels, {CONDITION}, "
-                f"{ISOLATED_RESOURCE} and batch capacity: "
+                f"{ISOLATED_RESOURCE}, pools and batch capacity: "
                 f"{error}. Apply and remove again once the API is back.",
             )
     return ()

@@ -117,7 +117,9 @@ def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
             asked = "and its pods live on what is idle"
         if load.schedulable_millis:
             asked += f"; the scheduler could place {format_millis(load.schedulable_millis)}"
-        if in_full or load.pods is not None:
+        if load.resource:
+            asked += f", counted as {load.resource}"
+        if in_full or load.resource or load.pods is not None:
             yield f"{load.name}: {counted(load.cpus, 'CPU')}, {asked}"
     yield from _colocation_lines(desired.intent.colocation)
     for entry in desired.intent.blkio:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Optional
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
 from tuning.model.idset import EMPTY, IdSet
-from tuning.model.intent import BATCH_RESOURCES, ISOLATED_RESOURCE
+from tuning.model.intent import BATCH_RESOURCES, ISOLATED_RESOURCE, is_pool_resource
 from tuning.model.quantity import parse_bytes, parse_millis
 
 STATUS_ANNOTATION = "nodetune.io/status"
@@ -82,11 +82,16 @@ class NodeFacts:
     batch_resources: tuple[str, ...] = ()  # those that the agent advertises
     huge_page_bytes: Optional[int] = None  # as kubelet counted them; None until it has said
     devices: dict[str, str] = field(default_factory=dict)  # capacity, where none is unhealthy
+    zeroed: tuple[str, ...] = ()  # those of our resources that stand at 0
+
+
+def _is_ours(resource: str) -> bool:
+    return resource == ISOLATED_RESOURCE or is_pool_resource(resource)
 
 
 def may_be_device(resource: str) -> bool:
     """Only the node knows whether a device plugin is behind an extended resource."""
-    return "/" in resource and "kubernetes.io/" not in resource and resource != ISOLATED_RESOURCE
+    return "/" in resource and "kubernetes.io/" not in resource and not _is_ours(resource)
 
 
 def node_facts(node: dict[str, Any]) -> NodeFacts:
@@ -106,4 +111,5 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
         ours,
         sum(pages) if "memory" in capacity else None,
         {name: capacity[name] for name in healthy if may_be_device(name) and name not in ours},
+        tuple(name for name in (*ours, *filter(_is_ours, capacity)) if capacity.get(name) == "0"),
     )

@@ -78,6 +78,7 @@ def test_pages_named_in_code_and_profiles_exist():
         ("guides/environments", 3),
         ("guides/gpu-node", 2),
         ("guides/dpdk-node", 3),
+        ("guides/scheduler", 2),
     ],
 )
 def test_offline_commands_print_what_the_page_shows(name, count, tmp_path, monkeypatch, capsys):

@@ -189,3 +189,13 @@ def test_a_pod_hears_of_its_eviction_only_if_its_budget_allows_it(api, publish, 
     publish(events=[replace(event("job"), evicts=True)])
     posts = [call.path for call in api.writes if call.method == "POST"]
     assert posts == ["namespaces/shop/pods/job/eviction", "namespaces/shop/events"][:paths]
+
+
+def test_only_a_new_zero_cuts_the_wait_short(client):
+    publisher = Publisher(lambda: client)
+    publisher._changed = Mock()
+    wakes = []
+    for zeroed in ((), ("a",), ("a",), (), ("a",)):
+        publisher.notice_zeroed(zeroed)
+        wakes.append(publisher._changed.set.call_count)
+    assert wakes == [0, 1, 1, 1, 2]

@@ -221,3 +221,25 @@ def test_a_forged_mirror_cannot_speak_for_a_static_pod(order):
 @pytest.mark.parametrize("name", ["../../system.slice", "p-10", HASH + "\n"])
 def test_a_mirror_names_no_other_cgroup(name):
     assert claim(owner="Node", annotations={"kubernetes.io/config.mirror": name}).uid == "a"
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"owner": "DaemonSet"},
+        {"owner": "Node", "annotations": MIRROR},
+        {"spec": {"priority": 2_000_000_000}},
+    ],
+)
+def test_a_profile_can_distrust_system_pods_outside_the_granted_namespaces(sign):
+    wary = Qos(namespaces={"system": ("monitoring",)}, system_needs_grant=True)
+    found = {ns: claim(wary, namespace=ns, **sign) for ns in ("kube-system", "monitoring", "shop")}
+    assert [each.pod_class for each in found.values()] == ["system", "system", "shared"]
+    assert "qos.namespaces.system lacks shop" in found["shop"].rule and not found["shop"].fault
+    assert claim(namespace="shop", **sign).pod_class == "system"
+
+
+def test_isolated_cpus_restate_a_size_and_do_not_add_to_it():
+    requests = {"example.com/cores": "3", "nodetune.io/isolated-cpu": "4"}
+    sized = claim(Qos(resource_names={"example.com/cores": "cpu"}), requests=requests)
+    assert sized.cpu_millis == 4000

@@ -8,7 +8,16 @@ from tuning.features.cpu.allocate import allocate
 from tuning.features.reporting import report
 from tuning.features.reporting.metrics import metrics
 from tuning.features.reporting.node_patch import patches
-from tuning.model.intent import ISOLATED_RESOURCE, Amount, Intent, Isolated, Reserved
+from tuning.model.intent import (
+    ISOLATED_RESOURCE,
+    Amount,
+    Intent,
+    Isolated,
+    Reserved,
+    Scheduler,
+    pool_resource,
+)
+from tuning.model.kube.node_status import node_facts
 from tuning.model.kube.placement import Placement, PodRequest
 from tuning.model.kube.pod import Pod
 from tuning.model.ledger import Desired
@@ -93,3 +102,27 @@ def test_metrics_are_in_the_exposition_format():
         'nodetune_set_cpus{set="isolated"} 4',
         "nodetune_api_up 1",
     } <= set(samples)
+
+
+@pytest.mark.parametrize(
+    ("api_is_up", "changes"),
+    [(True, {"shared": "26000", "gone": None}), (False, {"shared": "26000"})],
+)
+def test_a_zeroed_pool_comes_back_and_one_that_goes_is_deleted(api_is_up, changes):
+    counted = replace(TUNED.desired, intent=replace(INTENT, scheduler=Scheduler(True)))
+    found = {ISOLATED_RESOURCE: "4", pool_resource("shared"): "0", pool_resource("gone"): "2k"}
+    found["example.com/a-millicpu"] = "1"
+    patch = status_patch(replace(TUNED, desired=counted, api_is_up=api_is_up), capacity=found)
+    assert patch["capacity"] == {pool_resource(name): each for name, each in changes.items()}
+
+
+def test_a_withdrawal_takes_every_pool():
+    offers = {pool_resource("shared"): "2k"}
+    patch = status_patch(report.AgentStatus(Desired()), capacity=offers, allocatable=offers)
+    assert patch["capacity"] == patch["allocatable"] == dict.fromkeys(offers)
+
+
+def test_a_pool_is_no_device_and_its_zero_is_noticed():
+    offers = {pool_resource("shared"): "0", pool_resource("web"): "2k", "example.com/gpu": "0"}
+    facts = node_facts({"metadata": {}, "status": {"capacity": offers, "allocatable": offers}})
+    assert (facts.devices, facts.zeroed) == ({}, (pool_resource("shared"),))

@@ -97,7 +97,7 @@ class _BlockDumper(yaml.SafeDumper):
 
 def _for_admission(profile: Profile, given: _Admission, output: Output) -> list[Manifest]:
     intent = profile.intent
-    if not intent.scheduler.pools:
+    if not intent.scheduler.pools and given.api_version != _NONE:
         output.warn(
             f"{given.profile} lacks `scheduler: {{pools: true}}`, so this guards classes, and "
             "charges no pod to its pool."

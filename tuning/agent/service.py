@@ -17,6 +17,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tuning.agent.loop import Agent, PackedProgram
+from tuning.agent.nri_plugin import NriPlugin
 from tuning.agent.watches import NodeWatch, PodWatch
 from tuning.features.reporting import report
 from tuning.features.reporting.exporter import Exporter
@@ -85,6 +86,7 @@ class Service:
         self._bell.setblocking(False)
         self._watch = PodWatch(connect, self._wake, self._poll_period)
         self._node_watch = NodeWatch(connect, self._wake)
+        self._nri = NriPlugin(machine, self._hurry, self._wake)
         self._pinning: Pinning | None = None
         self._publisher, self._exporter = Publisher(connect), Exporter(machine)
         self._folders: FolderWatch | None = None
@@ -112,13 +114,17 @@ class Service:
         with contextlib.suppress(BlockingIOError):
             self._bell.send(b"!")
 
+    def _hurry(self) -> None:
+        self._watch.hurry()
+        self._wake()
+
     def run_forever(self, on_alive: Callable[[], None]) -> None:
         try:
             self._folders = FolderWatch()
         except OSError as error:
             log.warning("new cgroups are seen only once a period: %s", error)
         self._agent.round()
-        workers = (self._watch, self._node_watch, self._publisher)
+        workers = (self._watch, self._node_watch, self._publisher, self._nri)
         threads = [threading.Thread(target=each.run_forever, daemon=True) for each in workers]
         for thread in threads:
             thread.start()
@@ -182,7 +188,9 @@ class Service:
         return bool(ready)
 
     def _report(self, status: AgentStatus) -> None:
+        self._nri.offer(status)
         intent = status.desired.intent
+        status = replace(status, nri_is_connected=self._nri.is_connected)
         if status != self._reported:
             self._reported, self._metrics = status, metrics(status)
             if intent is None:

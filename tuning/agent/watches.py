@@ -46,8 +46,8 @@ class PodWatch:
             self._backoff.wait(self.step(), self._hurry)
 
     def hurry(self) -> None:
-        """Kubelet is starting a pod, so the API is probably back."""
-        if self.error:
+        """Kubelet is starting a pod, so the API is probably back, or has news for a poll."""
+        if self.error or self._poll_period():
             self._hurry.set()
 
     def step(self) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tuning.features.noise.report import NoiseReport, Tally
 from tuning.features.pods.capacity import pool_loads
+from tuning.features.pods.changes import uses_nri
 from tuning.fleet.job import Job
 from tuning.fleet.offline.risks import drain_risks
 from tuning.model.idset import IdSet, format_list
@@ -103,6 +104,7 @@ def plan_entry(job: Job) -> dict[str, Any]:
             }
             for load in loads
         },
+        "nri": uses_nri(*job.planned) if job.found.plan else None,
         "changes": [_change(each) for each in job.found.changes],
         "may_drain": drain_risks(job),
     }

@@ -52,6 +52,9 @@ GRUBBY_RECORD = "/etc/nodetune/grubby.json"
 
 # What pods' cgroups held before nodetune wrote them. Like the cgroups, these end with the boot.
 ORIGINAL_QUOTAS, ORIGINAL_LIMITS = "/run/nodetune.quotas", "/run/nodetune.limits"
+NRI_QUOTAS = "/run/nodetune.nri-quotas"  # those that containers would have been created with
+NRI_CONNECTION = "/run/nodetune.nri"  # the inode of the plugin's socket, once it is registered
+NRI_SOCKET = "/var/run/nri/nri.sock"
 ORIGINAL_IO, REFINED_WEIGHTS = "/run/nodetune.io", "/run/nodetune.weights"
 
 AGENT = Target(Kind.SERVICE, AGENT_UNIT)

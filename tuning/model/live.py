@@ -67,6 +67,8 @@ class Live:
     idle_classes: tuple[str, ...] = ()  # QoS classes' cgroups that have cpu.idle set
     unmoved_irqs: tuple[UnmovedIrq, ...] = ()
     pod_irqs: Optional[PodIrqFacts] = None
+    device_nodes: dict[str, IdSet] = field(default_factory=dict)  # of pods' devices, by UID
+    nri_is_connected: bool = False  # the agent's plugin
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

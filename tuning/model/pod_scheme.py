@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,11 @@ RUNTIMES = (
 )
 MONITOR = re.compile("|".join(each.monitor for each in RUNTIMES if each.monitor))
 CONTAINER = re.compile("|".join([*(each.container for each in RUNTIMES), MONITOR.pattern]))
+
+
+def container_in(cgroup: str, container_ids: Mapping[str, str]) -> str | None:
+    """The name of the container that a cgroup is of. None for a sandbox, or one not yet listed."""
+    return next((name for name, id_ in container_ids.items() if id_ in cgroup), None)
 
 
 def is_pod_group(name: str) -> bool:

@@ -87,6 +87,7 @@ class System:
     isolcpus: IdSet = EMPTY
     writers: tuple[str, ...] = ()  # other tuners at work
     overrides: tuple[Override, ...] = ()
+    offers_nri: Optional[bool] = None  # the container runtime; None where that was not read
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,12 @@ def is_ordinary(placement: Placement, within: Reach) -> bool:
     return is_production(placement, within, CPU) and not placement.is_dedicated
 
 
+def _on_shared_pool(placement: Placement, used: int) -> int:
+    """Of a pod on isolated CPUs, in millicores. Use is sampled by pod, not by container."""
+    beyond_its_own = used - len(placement.cpus) * 1000
+    return max(placement.request.sidecar_millis, beyond_its_own) if placement.shared else 0
+
+
 def share(amount: int, percent: float) -> int:
     return math.floor(amount * Fraction(str(percent)) / 100)
 
@@ -111,6 +117,8 @@ def batch_load(
         request, sample = each.request, usage.pods.get(each.uid)
         sampled += sample[resource] if sample else 0
         if not is_production(each, within, resource):
+            if resource == CPU:
+                production += _on_shared_pool(each, sample[CPU] if sample else 0)
             continue
         requested = (request.cpu_millis, request.memory_bytes)[resource]
         if sample is None or policy == REQUEST:
@@ -166,6 +174,7 @@ def suppression_figure(
             used = usage.pods.get(each.uid, Amounts()).cpu_millis
             is_pinned_within = is_production(each, within, CPU)
             production += max(0, each.request.cpu_millis - used) if is_pinned_within else -used
+            production += _on_shared_pool(each, used)
     production = max(0, production)
     figure = _figure(SUPPRESSION, CPU, rule.threshold, within, production, usage.system(CPU))
     least, why = max(

@@ -36,7 +36,7 @@ def _invariants(allocation: Allocation, topology: Topology, live: Live) -> Itera
     wanted = format_list(topology.online)
     yield Check("each online CPU is in one set", status, wanted, format_list(covered), advice)
     if isolated := allocation.cpus[ISOLATED]:
-        assigned = live.checkpoint.assignments
+        assigned = {e.uid: e.pod_cpus for e in live.checkpoint.placements if e.is_dedicated}
         intruders = [
             name
             for each in live.affinities

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tuning.features.contract import Diff
 from tuning.features.pods import capacity
+from tuning.features.pods.containers import named_readings
 from tuning.features.pods.partition_checks import partition_changes, partition_warnings
 from tuning.features.pods.placements import distinct, planned_placements
 from tuning.model import layout
@@ -40,8 +41,21 @@ def warnings(diff: Diff) -> Iterator[str]:
     yield from partition_warnings(desired, snapshot, live)
     if live.pods is None:
         yield f"This node's pods could not be read: {live.pods_error}"
+    is_settled = desired.pod_scheme and not (diff.changes or snapshot.paused)
+    if is_settled and uses_nri(desired, snapshot) and not live.nri_is_connected:
+        yield (
+            "The runtime offers NRI, but the agent is not connected to it, so containers are "
+            "placed as they start. See `journalctl -u nodetune-agent`."
+        )
     if problem := live.reservation_problem:
         yield f"The Node's reservation is refused, and its last good value stays: {problem}."
+
+
+def uses_nri(desired: Desired, snapshot: Snapshot) -> bool | None:
+    """None where the agent places no pod, or the snapshot does not say."""
+    if not (desired.pod_scheme and desired.intent):
+        return None
+    return desired.intent.agent_nri and snapshot.system.offers_nri
 
 
 def pod_target(name: str, attribute: str = "") -> Target:
@@ -53,15 +67,22 @@ def differences(
 ) -> Iterator[tuple[str, str, str]]:
     """(attribute, wanted, found) for each way in which some container is not as placed."""
     kubelet_binds_memory = live.memory_state and live.memory_state.policy == "Static"
-    cpus = {each.cpus - placement.may_borrow for each in cgroup.readings}
+    alike = [cgroup.own] if placement.containers else cgroup.readings
+    cpus = {each.cpus - placement.may_borrow for each in alike}
     for attribute, wanted, found in (
-        (layout.CPUS, placement.cpus, cpus),
+        (layout.CPUS, placement.pod_cpus, cpus),
         (layout.MEMS, placement.mems or live.all_mems, {each.mems for each in cgroup.readings}),
     ):
         if found != {wanted} and not (attribute == layout.MEMS and kubelet_binds_memory):
             yield attribute, format_list(wanted), distinct(found)
-    if placement.is_dedicated and any(each.is_throttled for each in cgroup.readings):
+    if placement.is_dedicated and any(each.is_throttled for each in alike):
         yield layout.QUOTA, "none", "a limit"
+    for name, reading in named_readings(cgroup, live).items() if placement.containers else ():
+        if reading.cpus != placement.cpus_of(name):
+            lists = format_list(placement.cpus_of(name)), format_list(reading.cpus)
+            yield (f"container {name} {layout.CPUS}", *lists)
+        if reading.is_throttled and placement.dedicated_to(name):
+            yield f"container {name} {layout.QUOTA}", "none", "a limit"
 
 
 def with_pod_changes(

@@ -3,10 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 from tuning.features.pods.changes import differences, pod_target
+from tuning.features.pods.containers import (
+    WITHOUT_NRI,
+    environment,
+    named_readings,
+    shown_environment,
+)
 from tuning.features.pods.partition_checks import partition_checks
 from tuning.features.pods.placements import planned_placements
 from tuning.model.idset import format_list
-from tuning.model.kube.placement import Placement
+from tuning.model.kube.placement import Placement, PodCgroup
 from tuning.model.ledger import Desired
 from tuning.model.live import CpuState, Live
 from tuning.model.pod_scheme import MONITOR
@@ -38,10 +44,28 @@ def checks(
             for attribute, wanted, found in faults:
                 yield drift_check(pod_target(request.name, attribute), False, wanted, found, advice)
             if not faults:
-                cpus = format_list(placement.cpus)
+                cpus = format_list(placement.pod_cpus)
                 yield drift_check(pod_target(request.name), True, cpus, cpus, "")
             if placement.is_dedicated:
                 yield _exclusivity(placement, placements, live, advice)
+            if placement.shared:
+                yield from _containers(placement, cgroup, live)
+
+
+def _containers(placement: Placement, cgroup: PodCgroup, live: Live) -> Iterator[Check]:
+    readings = named_readings(cgroup, live)
+    scopes = [each for each in cgroup.containers if not MONITOR.fullmatch(each)]
+    if placement.containers and len(scopes) - len(readings) > 1:  # one is the sandbox
+        target = str(pod_target(placement.name, "containers"))
+        advice = "The pod's status does not name every container that runs. Try again shortly."
+        yield Check(target, Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
+    for name, reading in readings.items():
+        if wanted := environment(placement, name):
+            lists, found = shown_environment(wanted), shown_environment(reading.environment)
+            advice = "Its CPUs have changed since it started. Restart the container."
+            holds = reading.environment in (wanted, {})
+            subject = pod_target(placement.name, f"container {name} environment")
+            yield drift_check(subject, holds, lists, found or WITHOUT_NRI, advice)
 
 
 def _exclusivity(own: Placement, placements: list[Placement], live: Live, advice: str) -> Check:

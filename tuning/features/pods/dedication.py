@@ -52,31 +52,59 @@ class CpuPolicy:
 
     def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
         refined = [
-            replace(each, cpus=cpus)
-            for each in proposals
-            for cpus in _cpu_choices(each.request, each.cpus, room)
+            replace(each, cpus=cpus) for each in proposals for cpus in _cpu_choices(each, room)
         ]
         if not refined:
-            raise NoRoomError(_cpu_arithmetic(proposals[0].request, proposals[0].cpus, room))
+            raise NoRoomError(_cpu_arithmetic(proposals[0], room))
         return refined
 
     def commit(self, placement: Placement, room: IsolatedSet) -> None:
         room.free -= placement.cpus
 
 
-def _needed(request: PodRequest) -> int:
-    return max(1, math.ceil(request.cpu_millis / 1000))
+def _whole(millis: int) -> int:
+    return max(1, math.ceil(millis / 1000))
 
 
-def _cpu_choices(request: PodRequest, held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
+def _needed(start: Placement, room: IsolatedSet) -> int:
+    """No two containers share a core, so each is rounded up by itself."""
+    if not start.request.containers:
+        return _whole(start.request.cpu_millis)
+    threads = max((len(core) for core in room.topology.cores if core & room.isolated), default=1)
+    total = 0
+    for name, millis in start.request.containers.items():
+        held = len(start.containers.get(name, ()))
+        total += held + math.ceil(max(0, _whole(millis) - held) / threads) * threads
+    return total
+
+
+def divide(placement: Placement, room: IsolatedSet) -> Placement:
+    """Among the named containers, each of which keeps what it holds. The largest gets the rest."""
+    asked = placement.request.containers
+    if not asked:
+        return placement
+    own = {name: placement.containers.get(name, EMPTY) for name in asked}
+    spare = placement.cpus - union(own.values())
+    cores = [core & spare for core in room.topology.cores if core & spare]
+    cores.sort(key=len, reverse=True)
+    largest_first = sorted(asked, key=lambda name: (-asked[name], name))
+    for name in largest_first:
+        while cores and len(own[name]) < _whole(asked[name]):
+            own[name] |= cores.pop(0)
+    own[largest_first[0]] |= union(cores)
+    return replace(placement, containers=own)
+
+
+def _cpu_choices(start: Placement, room: IsolatedSet) -> Iterator[IdSet]:
+    request, held, needed = start.request, start.cpus, _needed(start, room)
     if request.numa_exclusive:
-        yield from (cpus for cpus in _whole_nodes(held, room) if len(cpus) >= _needed(request))
+        yield from (cpus for cpus in _whole_nodes(held, room) if len(cpus) >= needed)
         return
     home = room.nodes_of(held)
     on_one_node = request.numa_binding or room.topology_policy == "single-numa-node"
     if on_one_node and len(home) > 1:
         return
-    missing = _needed(request) - len(held)
+    missing = needed - len(held)
     if missing <= 0:
         yield held
         return
@@ -95,7 +123,7 @@ def _cpu_choices(request: PodRequest, held: IdSet, room: IsolatedSet) -> Iterato
                 return
             cpus = held | picking.take_compact(room.topology, cores, missing)
             is_restricted = room.topology_policy == "restricted"
-            if not is_restricted or len(room.nodes_of(cpus)) <= _fewest_nodes(request, room):
+            if not is_restricted or len(room.nodes_of(cpus)) <= _fewest_nodes(needed, room):
                 yield cpus
 
 
@@ -113,24 +141,24 @@ def _whole_nodes(held: IdSet, room: IsolatedSet) -> Iterator[IdSet]:
         yield from (base | largest | last for last in others[: len(others) - count])
 
 
-def _fewest_nodes(request: PodRequest, room: IsolatedSet) -> int:
+def _fewest_nodes(needed: int, room: IsolatedSet) -> int:
     """With the isolated set empty."""
-    nodes, needed = room.topology.cpu_nodes, _needed(request)
+    nodes = room.topology.cpu_nodes
     sizes = sorted((len(node.cpus & room.isolated) for node in nodes), reverse=True)
     enough = (count for count in range(1, len(sizes)) if sum(sizes[:count]) >= needed)
     return next(enough, len(sizes))
 
 
-def _cpu_arithmetic(request: PodRequest, held: IdSet, room: IsolatedSet) -> str:
-    shape = ""
+def _cpu_arithmetic(start: Placement, room: IsolatedSet) -> str:
+    request, held, needed, shape = start.request, start.cpus, _needed(start, room), ""
     if request.numa_exclusive:
         shape = " in whole NUMA nodes of its own"
     elif request.numa_binding or room.topology_policy == "single-numa-node":
         shape = " on one NUMA node"
     elif room.topology_policy == "restricted":
-        shape = f" on {counted(_fewest_nodes(request, room), 'NUMA node')}"
+        shape = f" on {counted(_fewest_nodes(needed, room), 'NUMA node')}"
     holds = f" and holds {len(held)}" if held else ""
-    asks = f"it needs {counted(_needed(request), 'CPU')}{shape}{holds}"
+    asks = f"it needs {counted(needed, 'CPU')}{shape}{holds}"
     if not room.isolated:
         return f"{asks}, and this node's profile isolates none"
     occupied = len(room.not_yet_left)
@@ -227,4 +255,23 @@ def _page_shortage(placement: Placement, room: IsolatedSet) -> str:
     return ""
 
 
-POLICIES: tuple[ResourcePolicy, ...] = (CpuPolicy(), MemoryPolicy(), HugePagePolicy())
+class DevicePolicy:
+    """A bound pod goes beside its devices, where there is room."""
+
+    def refine(self, proposals: Sequence[Placement], room: IsolatedSet) -> list[Placement]:
+        request = proposals[0].request
+        homes = request.device_nodes if room.binds(request) else EMPTY
+        return sorted(
+            proposals, key=lambda e: any(n.id not in homes for n in room.nodes_of(e.cpus))
+        )
+
+    def commit(self, placement: Placement, room: IsolatedSet) -> None:
+        """Kubelet hands devices out."""
+
+
+POLICIES: tuple[ResourcePolicy, ...] = (
+    CpuPolicy(),
+    MemoryPolicy(),
+    HugePagePolicy(),
+    DevicePolicy(),
+)

@@ -13,6 +13,8 @@ def why_ineligible(placement: Placement, kubelet_pins_pods: bool) -> str:
     """For a pod that asks. Empty if only the kernel can stand in its way."""
     if kubelet_pins_pods:
         return "under kubelet's static policy, pods' CPUs are kubelet's to write"
+    if placement.shared:
+        return "part of it runs on the shared pool, and a partition shares no CPU"
     return "" if placement.is_dedicated else "it has no dedicated CPUs"
 
 
@@ -29,7 +31,7 @@ def spare_cpus(allocation: Allocation, placements: Sequence[Placement]) -> list[
     """
     sets = allocation.cpus
     homes = [cpus for name, cpus in sets.items() if name != RESERVED]
-    homes += [each.cpus for each in placements]
+    homes += [each.pod_cpus for each in placements]
     spare = union(sets.values()) - union(cpus for cpus in homes if len(cpus) == 1)
     return sorted(spare, key=lambda cpu: (cpu not in sets[RESERVED], cpu in sets[ISOLATED], cpu))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tuning.features.pods.classify import classify
-from tuning.features.pods.dedication import POLICIES, IsolatedSet, NoRoomError, bind_memory
+from tuning.features.pods.dedication import POLICIES, IsolatedSet, NoRoomError, bind_memory, divide
 from tuning.model.allocation import Allocation, birth_cpus
 from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.intent import (
@@ -30,7 +30,11 @@ def memory_of(name: str, intent: Intent, allocation: Allocation) -> IdSet | None
 
 
 def current_requests(
-    intent: Intent, pods: Iterable[Pod] | None, checkpoint: Checkpoint, running: Collection[str]
+    intent: Intent,
+    pods: Iterable[Pod] | None,
+    checkpoint: Checkpoint,
+    running: Collection[str],
+    device_nodes: Mapping[str, IdSet] | None = None,
 ) -> list[PodRequest]:
     """With the API away, `pods` is None and the old requests stand. A pod that has left the API
     keeps its request for as long as it is among `running`."""
@@ -42,6 +46,9 @@ def current_requests(
     # The oldest wins, so that a forged mirror cannot speak for a static pod.
     newest_first = sorted(pods or (), key=lambda pod: pod.created, reverse=True)
     requests.update((pod.cgroup_uid, classify(pod, intent)) for pod in newest_first)
+    for uid, nodes in (device_nodes or {}).items():
+        if uid in requests and requests[uid].pod_class == DEDICATED:
+            requests[uid] = replace(requests[uid], device_nodes=nodes)
     return list(requests.values())
 
 
@@ -52,13 +59,17 @@ def place(
     requests: Sequence[PodRequest],
     earlier: Mapping[str, IdSet],
     occupied: IdSet = EMPTY,
+    divisions: Mapping[str, Mapping[str, IdSet]] | None = None,
 ) -> list[Placement]:
-    """`occupied` holds CPUs that pods with no assignment still run on; nobody is given those."""
-    placements = _place_in_turn(intent, allocation, topology, requests, earlier, occupied)
-    assigned = Checkpoint(placements=tuple(placements)).assignments
+    """`occupied` holds CPUs that pods with no assignment still run on; nobody is given those.
+    `divisions` says which container held which of a pod's `earlier` CPUs."""
+    inputs = intent, allocation, topology, requests
+    placements = _place_in_turn(*inputs, earlier, occupied, divisions or {})
+    first = Checkpoint(placements=tuple(placements))
+    assigned = first.assignments
     if assigned != earlier and any(each.problem for each in placements):
         # A refusal's arithmetic must count the pods that were placed after it.
-        return _place_in_turn(intent, allocation, topology, requests, assigned, occupied)
+        return _place_in_turn(*inputs, assigned, occupied, first.divisions)
     return placements
 
 
@@ -69,6 +80,7 @@ def _place_in_turn(
     requests: Sequence[PodRequest],
     earlier: Mapping[str, IdSet],
     occupied: IdSet,
+    divisions: Mapping[str, Mapping[str, IdSet]],
 ) -> list[Placement]:
     isolated = allocation.cpus[ISOLATED]
     queue = sorted(requests, key=lambda request: (request.created, request.name, request.uid))
@@ -82,7 +94,10 @@ def _place_in_turn(
             placements[request.uid] = _in_pool(request, intent, allocation, topology, request.fault)
             continue
         mems = memory_of(ISOLATED, intent, allocation)
-        start = Placement(request, DEDICATED, held.get(request.uid, EMPTY), mems)
+        cpus, division = held.get(request.uid, EMPTY), divisions.get(request.uid, {})
+        kept = {name: division.get(name, EMPTY) & cpus for name in request.containers}
+        shared = allocation.cpus[SHARED] if request.uses_shared else EMPTY
+        start = Placement(request, DEDICATED, cpus, mems, containers=kept, shared=shared)
         try:
             placement = _dedicate(start, room)
         except NoRoomError as shortage:
@@ -93,7 +108,7 @@ def _place_in_turn(
             placement = replace(bind_memory(start, room), problem=problem)
         for policy in POLICIES:
             policy.commit(placement, room)
-        placements[request.uid] = placement
+        placements[request.uid] = divide(placement, room)
     return [placements[request.uid] for request in queue]
 
 

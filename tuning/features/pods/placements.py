@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tuning.features.cpu.reservation import in_force
+from tuning.features.pods.containers import container_lines
 from tuning.features.pods.place import current_requests, place
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list, union
@@ -23,7 +24,10 @@ def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list
     desired, _ = in_force(desired, snapshot.reservation, snapshot.topology)
     if not (desired.intent and desired.allocation):
         return []
-    requests = current_requests(desired.intent, live.listed_pods, live.checkpoint, live.cgroups)
+    old = live.checkpoint
+    requests = current_requests(
+        desired.intent, live.listed_pods, old, live.cgroups, live.device_nodes
+    )
     if desired.kubelet_pins_pods:
         rule = "kubelet's static policy"
         requests = [
@@ -32,8 +36,8 @@ def planned_placements(desired: Desired, snapshot: Snapshot, live: Live) -> list
             else replace(each, pod_class=SHARED, pool=None, rule=rule, fault="")
             for each in requests
         ]
-    earlier = live.checkpoint.assignments
-    return place(desired.intent, desired.allocation, snapshot.topology, requests, earlier)
+    inputs = desired.intent, desired.allocation, snapshot.topology, requests, old.assignments
+    return place(*inputs, divisions=old.divisions)
 
 
 def distinct(sets: Iterable[IdSet]) -> str:
@@ -73,10 +77,16 @@ def pod_rows(desired: Desired, snapshot: Snapshot, live: Live) -> list[Row]:
         lists = format_list(cpus), format_list(union(each.mems for each in readings))
         values = (request.name, request.pod_class, placement.home, *lists, request.rule)
         rows.append({**dict(zip(_COLUMNS, values)), "problem": placement.problem})
+        if placement.shared and cgroup:
+            rows[-1]["containers"] = "; ".join(container_lines(placement, cgroup, live))
     return rows
 
 
 def table_lines(rows: Sequence[Row]) -> list[str]:
     table = [{name: name.upper() for name in _COLUMNS}, *rows] if rows else []
     widths = {name: max((len(row[name]) for row in table), default=0) for name in _COLUMNS}
-    return ["  ".join(row[name].ljust(widths[name]) for name in _COLUMNS).rstrip() for row in table]
+    lines = []
+    for row in table:
+        lines.append("  ".join(row[name].ljust(widths[name]) for name in _COLUMNS).rstrip())
+        lines += [f"  {each}" for each in row.get("containers", "").split("; ") if each]
+    return lines

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tuning.features.pods.partitions import spare_cpus, why_unsupported
 from tuning.features.pods.place import current_requests, memory_of, place
+from tuning.features.pods.quotas import lift_quotas, quota_files
 from tuning.host import store
 from tuning.host.cgroups.cpusets import Sets, Wanted, Writes
-from tuning.host.cgroups.limits import LimitFiles
 from tuning.host.cgroups.reconciler import Reconciler
 from tuning.host.cgroups.tree import CPUSET_FILES, PodPlace, cgroup_of
+from tuning.host.kubelet.pod_devices import PodDevices
 from tuning.host.machine import describe
 from tuning.model import layout
 from tuning.model.allocation import Allocation, birth_cpus, birth_pool
@@ -19,7 +20,6 @@ from tuning.model.idset import EMPTY, IdSet, format_list, parse_list, union
 from tuning.model.intent import DEDICATED, ISOLATED, RESERVED, SHARED, Intent
 from tuning.model.kube.placement import Checkpoint, Placement
 from tuning.model.kube.pod import Pod
-from tuning.model.pod_scheme import CPU_QUOTA, CgroupKey
 from tuning.model.topology import Topology
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class PodPlacer:
         self._reconciler, self._cgroups = reconciler, reconciler.cgroups
         self._machine, self._scheme = machine, scheme = reconciler.machine, reconciler.scheme
         self._quotas = quota_files(reconciler)
+        self._container_ids: dict[str, Mapping[str, str]] = {}
+        self._devices = PodDevices(machine)
         self._everything = {name: self._cgroups.everything(name) for name in CPUSET_FILES}
         self._births = {}
         for qos in scheme.parents:
@@ -50,6 +52,7 @@ class PodPlacer:
         self.no_partition: dict[str, str] = {}  # why a dedicated pod lacks the one it asks, by UID
         self.partition_faults: list[str] = []  # where that is not for lack of the feature
         self.unsaved = ""  # why the checkpoint on disk is behind, if it is
+        self.in_place: frozenset[str] = frozenset()
 
     @property
     def placements(self) -> tuple[Placement, ...]:
@@ -75,8 +78,12 @@ class PodPlacer:
     def _want(self, placements: Sequence[Placement]) -> None:
         for each in placements:
             cgroup = cgroup_of(self._scheme.pod(each.uid, each.request.qos))
-            sets = self._sets(each.cpus | (self._loan & each.may_borrow), each.mems)
-            self._wanted[each.uid] = Wanted(cgroup, sets, each.is_default)
+            sets = self._sets(each.pod_cpus | (self._loan & each.may_borrow), each.mems)
+            ids = self._container_ids.get(each.uid, {}).items()
+            own = {id_: self._sets(each.cpus_of(name), each.mems) for name, id_ in ids}
+            self._wanted[each.uid] = Wanted(
+                cgroup, sets, each.is_default, own if each.containers else None
+            )
 
     def round(self, pods: Sequence[Pod] | None, pinned: Collection[str] = ()) -> Writes:
         """`pods` is None while the API is away. `pinned` names the sets that kubelet writes."""
@@ -109,12 +116,15 @@ class PodPlacer:
             for uid, each in found.items()
         }
         dedicated = {
-            each.uid for each in self.placements if each.is_dedicated and each.uid in found
+            each.uid: each for each in self.placements if each.is_dedicated and each.uid in found
         }
         dedicated_last = dict(sorted(existing.items(), key=lambda item: item[0] in dedicated))
         writer.enforce(dedicated_last, self._births)
-        self._lift_quotas([found[uid].cgroup for uid in dedicated], writes)
+        if self._checkpoint is not None:
+            homes = [(found[uid].cgroup, each) for uid, each in dedicated.items()]
+            lift_quotas(self._reconciler, self._quotas, homes, self._container_ids, writes)
         self._hold_partitions(found, writes)
+        self.in_place = frozenset(found.keys() & self._wanted)
         return occupied
 
     def _partition_writer(self) -> PartitionWriter:
@@ -175,8 +185,12 @@ class PodPlacer:
     def _seemingly_assigned(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
         """What a lost checkpoint held, as the live cgroups show it."""
         cpus = {uid: self._cpus_of(each) for uid, each in found.items()}
-        isolated = self._allocation.cpus[ISOLATED]
-        return {uid: ids for uid, ids in cpus.items() if ids and ids <= isolated}
+        isolated, shared = (self._allocation.cpus[name] for name in (ISOLATED, SHARED))
+        return {
+            uid: ids & isolated
+            for uid, ids in cpus.items()
+            if ids & isolated and ids - isolated in (EMPTY, shared) and ids != self._topology.online
+        }
 
     def _seemingly_placed(self, found: dict[str, PodPlace]) -> dict[str, IdSet]:
         """Only on a node that had a checkpoint does a pod's place on a pool mean anything."""
@@ -200,23 +214,39 @@ class PodPlacer:
         is_short = any(
             each.problem and each.request.pod_class == DEDICATED for each in old.placements
         )
-        if (pods, lingering) == self._decided_from and not is_short:
+        devices = self._devices.read()
+        if (pods, lingering, devices) == self._decided_from and not is_short:
             return EMPTY
-        requests = current_requests(self._intent, pods, old, lingering)
+        self._container_ids = {e.cgroup_uid: e.container_ids for e in pods or () if e.containers}
+        requests = current_requests(self._intent, pods, old, lingering, devices)
+        for uid in self._given_devices_late(old, devices, found):
+            del earlier[uid]
         inputs = self._intent, self._allocation, self._topology, requests, earlier
-        placements, occupied = place(*inputs), EMPTY
+        placements, occupied = place(*inputs, EMPTY, old.divisions), EMPTY
         assigned = {each.uid: each.cpus for each in placements if each.is_dedicated}
         kept = {uid for uid, cpus in assigned.items() if uid in earlier and earlier[uid] <= cpus}
         if any(cpus != earlier.get(uid) for uid, cpus in assigned.items()):
             occupied = self._occupied([each for uid, each in found.items() if uid not in kept])
         if occupied:
-            placements = place(*inputs, occupied)
+            placements = place(*inputs, occupied, old.divisions)
         self._record(Checkpoint(placements=tuple(placements)))
         self._wanted = {}
         self._want(placements)
         self._asking = [each for each in placements if each.is_partition]
-        self._decided_from = (pods, lingering)
+        self._decided_from = (pods, lingering, devices)
         return occupied
+
+    def _given_devices_late(
+        self, old: Checkpoint, devices: Mapping[str, IdSet], found: dict[str, PodPlace]
+    ) -> list[str]:
+        """We may place a pod before kubelet admits it. Until it has a process, it can move."""
+        return [
+            each.uid
+            for each in old.placements
+            if each.is_dedicated
+            and devices.get(each.uid, EMPTY) - each.request.device_nodes
+            and not (each.uid in found and self._cgroups.is_populated(found[each.uid].cgroup))
+        ]
 
     def _occupied(self, pods: Sequence[PodPlace]) -> IdSet:
         isolated = self._allocation.cpus[ISOLATED]
@@ -238,15 +268,3 @@ class PodPlacer:
             self.unsaved = ""
         except OSError as error:
             self.unsaved = f"the checkpoint cannot be saved: {describe(error)}"
-
-    def _lift_quotas(self, dedicated: Sequence[str], writes: Writes) -> None:
-        """A pod with CPUs of its own needs no quota. One that loses them gets its quota back."""
-        if self._checkpoint is not None:
-            containers = (each for pod in dedicated for each in self._cgroups.containers(pod))
-            cgroups = (*dedicated, *self._cgroups.with_leaves(*containers))
-            self._quotas.lasting = {CgroupKey(each, "", layout.QUOTA): None for each in cgroups}
-            self._reconciler.hold(self._quotas, self._quotas.lasting, writes)
-
-
-def quota_files(reconciler: Reconciler) -> LimitFiles:
-    return LimitFiles(reconciler, layout.ORIGINAL_QUOTAS, [CPU_QUOTA])

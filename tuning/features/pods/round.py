@@ -9,7 +9,8 @@ from tuning.features.contract import Round, Step
 from tuning.features.pods.classify import classify
 from tuning.features.pods.partitions import why_ineligible
 from tuning.features.pods.place import current_requests, place
-from tuning.features.pods.placer import PodPlacer, quota_files
+from tuning.features.pods.placer import PodPlacer
+from tuning.features.pods.quotas import restore_quotas
 from tuning.host import store
 from tuning.host.cgroups.cpusets import Writes, pinned_by_kubelet
 from tuning.model import layout
@@ -88,7 +89,8 @@ class PodsStep(Step):
         ):
             writes = Writes(reconciler.cgroups)
             reconciler.release_cpusets(pinned_by_kubelet(machine, now.desired.kubelet_root), writes)
-            reconciler.hold(quota_files(reconciler), {}, writes)
+            restore_quotas(reconciler, writes)
+            machine.delete(layout.NRI_CONNECTION)
             store.save_checkpoint(machine, None)
             now.count(writes, "a pod cannot be released", is_release=True)
 
@@ -102,6 +104,7 @@ class PodsStep(Step):
         return replace(
             status,
             placements=() if is_kubelets else placements,
+            in_place=self._placer.in_place if self._placer else frozenset(),
             no_partition={**ineligible, **(self._placer.no_partition if self._placer else {})},
         )
 

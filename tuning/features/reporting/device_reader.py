@@ -13,15 +13,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuning.features.reporting import grpc_call
-from tuning.features.reporting.grpc_call import integer, parts
 from tuning.features.reporting.zones import Device
+from tuning.host.kubelet.pod_devices import CHECKPOINT
 from tuning.host.machine import Machine, describe
+from tuning.host.protobuf import integer, parts
 from tuning.model.errors import HostError
 from tuning.model.quantity import parse_bytes
 
 log = logging.getLogger("nodetune")
 
-CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"  # whatever its root
 SOCKET = "pod-resources/kubelet.sock"
 METHOD = "/v1.PodResourcesLister/GetAllocatableResources"
 PATIENCE, RETRY_SECONDS = 2, 30

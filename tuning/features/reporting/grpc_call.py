@@ -1,4 +1,4 @@
-"""One unary gRPC call over a unix socket, and protobuf's fields. Nodes have no library for them."""
+"""One unary gRPC call over a unix socket. Nodes have no library for it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8
 _END_STREAM, _ACK, _END_HEADERS, _PADDED = 1, 1, 4, 8
 _INITIAL_WINDOW_SIZE = 4
-_VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
 def call(path: str, method: str, request: bytes, seconds: float) -> bytes:
@@ -79,38 +78,3 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
 
 def _prefixed(message: bytes) -> bytes:
     return struct.pack(">?I", False, len(message)) + message  # not compressed
-
-
-def parts(message: bytes, number: int) -> list[bytes]:
-    """The values of a field that holds strings or messages."""
-    return [value for at, value in _fields(message) if at == number and isinstance(value, bytes)]
-
-
-def integer(message: bytes, number: int) -> int:
-    """Unsigned. Zero is never sent."""
-    values = [value for at, value in _fields(message) if at == number and isinstance(value, int)]
-    return values[-1] if values else 0
-
-
-def _fields(message: bytes) -> list[tuple[int, int | bytes]]:
-    """Raises ValueError or LookupError for what is no message."""
-    fields: list[tuple[int, int | bytes]] = []
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        number, kind = divmod(key, 8)
-        value, at = _varint(message, at) if kind in (_VARINT, _BYTES) else (_FIXED_SIZES[kind], at)
-        fields.append((number, value if kind == _VARINT else message[at : at + value]))
-        at += 0 if kind == _VARINT else value
-    if at > len(message):
-        raise ValueError("a field is cut short")
-    return fields
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(message[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, at + index + 1
-    raise ValueError("a number has no end")

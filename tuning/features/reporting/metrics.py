@@ -41,4 +41,5 @@ def _families(status: AgentStatus) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield "faults", "Settings that the agent cannot repair.", {"": len(status.faults)}
     yield "repairs_total", "Writes since the agent started.", {"": status.repairs}
     yield "paused", "1 while paused.", {"": int(status.paused)}
+    yield "nri_connected", "1 while connected to NRI.", {"": int(status.nri_is_connected)}
     yield "api_up", "1 while pods are being watched.", {"": int(status.api_is_up)}

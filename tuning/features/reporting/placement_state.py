@@ -20,7 +20,8 @@ def placement_state(pinning: Pinning) -> PlacementState:
     for each in sorted(dedicated, key=lambda each: (each.request.created, each.name, each.uid)):
         asked = each.request
         binding = asked.numa_binding, asked.numa_exclusive
-        holdings.append(Assignment(each.cpus, asked.cpu_millis, asked.memory_bytes, *binding))
+        millis = asked.cpu_millis - asked.sidecar_millis
+        holdings.append(Assignment(each.cpus, millis, asked.memory_bytes, *binding))
     # Distances only say which memory a node without any is bound to.
     nodes = (replace(node, distances={}) if node.has_memory else node for node in topology.nodes)
     return PlacementState(

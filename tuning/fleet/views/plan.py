@@ -8,6 +8,7 @@ from rich.text import Text
 from tuning.features.blkio.settings import busy_shares
 from tuning.features.blkio.storage_names import find
 from tuning.features.pods.capacity import pool_loads
+from tuning.features.pods.changes import uses_nri
 from tuning.fleet.job import Job
 from tuning.fleet.offline.risks import drain_risks
 from tuning.fleet.views import alike, cpu_map, wording
@@ -19,7 +20,7 @@ from tuning.model.intent import BATCH_NAMES, RECLAIMED, BlockIo, Colocation
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
 from tuning.model.setting import Change, Check, Impact, Kind, Status
-from tuning.model.snapshot import Storage
+from tuning.model.snapshot import Snapshot, Storage
 from tuning.model.wire import Result
 
 _IMPACT_STYLES = {Impact.LIVE: "dim", Impact.KUBELET_RESTART: "yellow"}
@@ -121,9 +122,21 @@ def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
             asked += f", counted as {load.resource}"
         if in_full or load.resource or load.pods is not None:
             yield f"{load.name}: {counted(load.cpus, 'CPU')}, {asked}"
+    yield from _nri_lines(desired, job.found.snapshot)
     yield from _colocation_lines(desired.intent.colocation)
     for entry in desired.intent.blkio:
         yield from _blkio_lines(entry, job.found.snapshot.storage or Storage(), in_full)
+
+
+def _nri_lines(desired: Desired, snapshot: Snapshot) -> Iterator[str]:
+    is_used = uses_nri(desired, snapshot)
+    if is_used:
+        yield "containers: placed before they start, through NRI"
+    elif is_used is not None and desired.intent and not desired.intent.agent_nri:
+        yield "containers: placed as they start, since agent.nri is off"
+    elif is_used is not None:
+        yield "containers: placed as they start, since the runtime offers no NRI"
+        yield 'for NRI, containerd 1.7 needs [plugins."io.containerd.nri.v1.nri"] disable = false'
 
 
 def _colocation_lines(rules: Colocation) -> Iterator[str]:

@@ -26,6 +26,12 @@ class Wanted(NamedTuple):
     cgroup: str
     sets: Sets
     is_default: bool
+    # By ID, where containers have sets of their own. Any other stays as the runtime made it.
+    containers: Mapping[str, Sets] | None = None
+
+    def of_container(self, cgroup: str) -> Sets | None:
+        known = (self.containers or {}).items()
+        return next((sets for id_, sets in known if id_ in cgroup), None)
 
 
 class PodWriter(Protocol):
@@ -110,6 +116,9 @@ class UnitWriter:
                 or cgroups.configured(pod.cgroup, layout.CPUS)
             ):
                 self._set(pod.cgroup, pod.sets)
+            if pod.containers is not None:
+                self._enforce_each(pod)
+                continue
             sets = _for_containers(pod.sets, self._pinned)
             if self._all_have(cgroups.with_leaves(*cgroups.last_seen_containers(pod.cgroup)), sets):
                 continue
@@ -119,6 +128,12 @@ class UnitWriter:
                 ):
                     # A container that is allowed everything follows its pod.
                     self._set(container, {name: cgroups.everything(name) for name in sets})
+
+    def _enforce_each(self, pod: Wanted) -> None:
+        for container in self._cgroups.with_leaves(*self._cgroups.containers(pod.cgroup)):
+            sets = _for_containers(pod.of_container(container) or {}, self._pinned)
+            if self._strays(container, sets):
+                self._set(container, sets)
 
     def _all_have(self, containers: Sequence[str], sets: Sets) -> bool:
         """False too where one is gone. This is most of an idle round."""
@@ -171,8 +186,8 @@ class TreeWriter:
     def enforce(self, pods: Mapping[str, Wanted], births: Mapping[str, Sets]) -> None:
         tree: dict[str, Sets] = {}
         for pod in pods.values():
-            inner = _for_containers(pod.sets, self._pinned)
-            tree.update(dict.fromkeys(self._with_descendants(pod.cgroup), inner))
+            for cgroup in self._with_descendants(pod.cgroup):
+                tree[cgroup] = _for_containers(self._inner_sets(pod, cgroup), self._pinned)
             tree[pod.cgroup] = pod.sets
         self._of_pods = set(tree)
         # A new cgroup copies its parent, so each parent is as narrow as its children allow.
@@ -190,6 +205,13 @@ class TreeWriter:
             above = posixpath.dirname(above)
         for name in CPUSET_FILES:
             self._move({cgroup: sets[name] for cgroup, sets in tree.items() if name in sets}, name)
+
+    def _inner_sets(self, pod: Wanted, cgroup: str) -> Sets:
+        if pod.containers is None:
+            return pod.sets
+        now = parse_list(self._cgroups.effective(cgroup, layout.CPUS) or "")
+        kept = format_list(now & parse_list(pod.sets[layout.CPUS])) or pod.sets[layout.CPUS]
+        return pod.of_container(cgroup) or {**pod.sets, layout.CPUS: kept}
 
     def _reading(self, cgroup: str, name: str) -> str | None:
         if name == layout.CPUS and cgroup not in self._of_pods:

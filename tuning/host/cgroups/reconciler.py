@@ -28,6 +28,7 @@ Values = dict[CgroupKey, Optional[int]]  # None is no limit, or the default
 
 _LINE = re.compile(r"^(\S+) (?:(\S+) )?(\w+) (\d+|None)$", re.MULTILINE)
 _QUOTA_LINE = re.compile(r"^(\S+) (\d+) ([1-9]\d*)$", re.MULTILINE)  # as in cpu.max
+_QUOTA_RECORDS = (layout.ORIGINAL_QUOTAS, layout.NRI_QUOTAS)
 
 
 class ValueFiles(Protocol):
@@ -89,8 +90,10 @@ class Reconciler:
         writes: Writes,
         found: Mapping[CgroupKey, int] | None = None,
         spared: Collection[str] = (),
+        never_set: Values | None = None,
     ) -> None:
-        """`found` is from `read`, where a decision needed it. `spared` cgroups stay as they are."""
+        """`found` is from `read`, where a decision needed it. `spared` cgroups stay as they are.
+        `never_set` holds originals that were kept from their cgroups before those were made."""
         wanted = {key: value for key, value in wanted.items() if key.cgroup not in spared}
         found = self.read(files, wanted) if found is None else found
         differing = [
@@ -100,7 +103,7 @@ class Reconciler:
         ]
         originals = {
             key: value
-            for key, value in self._originals(files.record).items()
+            for key, value in {**(never_set or {}), **self._originals(files.record)}.items()
             if key in wanted or files.exists(key)
         }
         for key in differing:
@@ -148,7 +151,7 @@ class Reconciler:
 def load_originals(machine: Machine, record: str) -> Values:
     """What cgroups held before nodetune wrote them. Each feature has its own `record`."""
     text = machine.value(record)
-    if record == layout.ORIGINAL_QUOTAS:
+    if record in _QUOTA_RECORDS:
         return {
             CgroupKey(cgroup, "", layout.QUOTA): round(int(quota) * 1000 / int(period))
             for cgroup, quota, period in _QUOTA_LINE.findall(text)
@@ -161,6 +164,6 @@ def load_originals(machine: Machine, record: str) -> Values:
 
 def save_originals(machine: Machine, record: str, originals: Values) -> None:
     lines = [f"{' '.join(filter(None, key))} {value}" for key, value in originals.items()]
-    if record == layout.ORIGINAL_QUOTAS:
+    if record in _QUOTA_RECORDS:
         lines = [f"{key.cgroup} {value * 100} 100000" for key, value in originals.items() if value]
     machine.write_lines(record, lines)

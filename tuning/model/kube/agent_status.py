@@ -46,6 +46,8 @@ class AgentStatus:
     reclaiming: Reclaiming = Reclaiming()
     io_problems: Sequence[IoProblem] = ()
     no_partition: dict[str, str] = field(default_factory=dict)  # why, by UID, for pods that ask
+    in_place: frozenset[str] = frozenset()  # the pods whose own cgroups a round has set up
+    nri_is_connected: bool = False
 
     @property
     def unplaced(self) -> list[Placement]:

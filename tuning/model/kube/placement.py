@@ -7,6 +7,7 @@ from tuning.model.idset import EMPTY, IdSet, union
 from tuning.model.intent import DEDICATED
 
 CHECKPOINT_VERSION = 1
+DEDICATED_CPUS, SHARED_POOL_CPUS = "NODETUNE_DEDICATED_CPUS", "NODETUNE_SHARED_CPUS"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class Placement:
     is_default: bool = False  # where a pod of its Kubernetes QoS class is born anyway
     problem: str = ""  # why it does not have what it asked for
     may_borrow: IdSet = EMPTY  # beyond `cpus`, while they are idle
+    # Of a dedicated pod that asks: how its containers divide `cpus`, and the shared pool.
+    containers: dict[str, IdSet] = field(default_factory=dict, hash=False)
+    shared: IdSet = EMPTY
 
     @property
     def uid(self) -> str:
@@ -64,7 +68,23 @@ class Placement:
     @property
     def is_partition(self) -> bool:
         """Where the kernel allows it."""
-        return self.request.cpu_partition and self.is_dedicated
+        return self.request.cpu_partition and self.is_dedicated and not self.shared
+
+    @property
+    def pod_cpus(self) -> IdSet:
+        """What the pod's cgroup holds."""
+        return self.cpus | self.shared
+
+    def dedicated_to(self, container: str) -> IdSet:
+        if self.containers:
+            return self.containers.get(container, EMPTY)
+        return self.cpus if self.is_dedicated else EMPTY
+
+    def cpus_of(self, container: str) -> IdSet:
+        if not self.containers:
+            return self.pod_cpus
+        own = self.dedicated_to(container)
+        return own if own and not self.request.shared_cpus else own | self.shared
 
 
 @dataclass(frozen=True)
@@ -76,12 +96,17 @@ class Checkpoint:
     def assignments(self) -> dict[str, IdSet]:
         return {each.request.uid: each.cpus for each in self.placements if each.is_dedicated}
 
+    @property
+    def divisions(self) -> dict[str, dict[str, IdSet]]:
+        return {each.request.uid: each.containers for each in self.placements if each.containers}
+
 
 @dataclass(frozen=True)
 class CgroupReading:
     cpus: IdSet
     mems: IdSet
     is_throttled: bool = False
+    environment: dict[str, IdSet] = field(default_factory=dict, hash=False)  # our lists in it
 
 
 @dataclass(frozen=True)

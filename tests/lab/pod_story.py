@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.lab.containers import with_sidecar
 from tests.lab.harness import (
     ALL_CPUS,
     BEST_EFFORT,
@@ -146,6 +147,19 @@ class PodStory:
         assert "Linux 6.7" in warning or "cgroup v1" in warning
         verdict = faults(lab.nodetune("verify", PROFILE, exits=1))
         assert verdict == {"pod default/asks partition": "not-enforced"}
+        lab.delete_pods()
+
+    @pytest.mark.full
+    def test_a_sidecar_runs_on_the_shared_pool_and_keeps_its_quota(self, lab):
+        lab.create(with_sidecar(lab))
+        lab.wait_ready("split")
+        becomes(lab.pod_cpus, {"split/app": "6-7", "split/proxy": SHARED})
+        becomes(lambda: quotas(lab, "split/app"), ["max", "max"])
+        assert quotas(lab, "split/proxy") == ["20000", "max"]
+        lab.ssh("systemctl kill --signal=STOP nodetune-agent; systemctl daemon-reload")
+        assert lab.pod_cpus() == {"split/app": "6-7", "split/proxy": SHARED}
+        lab.ssh("systemctl kill --signal=CONT nodetune-agent")
+        eventually(lambda: lab.assert_verified(PROFILE))
         lab.delete_pods()
 
     def test_every_class_lands_right_from_every_qos_class(self, lab):

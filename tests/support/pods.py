@@ -27,3 +27,17 @@ def manifest(uid, cpu="1", *, qos="Burstable", requests=None, owner=None, spec=N
 
 def pod(uid="a", cpu="1", **fields):
     return pod_from_manifest(manifest(uid, cpu, **fields))
+
+
+def with_containers(uid, named, sizes, annotations=(), ids=None, **fields):
+    """`sizes` has each container's CPU limit, and `ids` the IDs that the status lists."""
+    marking = {**DEDICATED, "nodetune.io/containers": named, **dict(annotations)}
+    found = manifest(uid, annotations={k: v for k, v in marking.items() if v is not None}, **fields)
+    found["spec"]["containers"] = [
+        {"name": name, "resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}}
+        for name, cpu in sizes.items()
+    ]
+    found["status"]["containerStatuses"] = [
+        {"name": name, "containerID": f"containerd://{id_}"} for name, id_ in (ids or {}).items()
+    ]
+    return found

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.machines import GIB, regular
-from tests.support.pods import CLASS, DEDICATED, manifest, pod
+from tests.support.pods import CLASS, DEDICATED, manifest, pod, with_containers
 from tuning.features.colocation import reclaim, suppress
 from tuning.features.cpu.allocate import allocate
 from tuning.features.cpu.reservation import parse_reservation, resolve, with_reserved
@@ -73,6 +73,14 @@ def test_what_reclaimed_pods_cannot_reach_is_neither_offered_nor_charged():
     assert reclaim.batch_load(CPU, USAGE, reach(), pods, usage) == (300, 0)
     assert reclaim.batch_load(MEMORY, USAGE, reach(), pods, usage) == (320 << 20, 0)
     assert reclaim.suppression_figure(Suppression(), reach(), pods, usage).production == 300
+
+
+@pytest.mark.parametrize(("used", "charged"), [(100, 500), (2400, 500), (5000, 3000)])
+def test_what_a_dedicated_pod_runs_on_the_shared_pool_is_charged(used, charged):
+    pods = placed(pod_from_manifest(with_containers("db", "app", {"app": "2", "proxy": "500m"})))
+    usage = using(db=used)
+    assert reclaim.batch_load(CPU, USAGE, reach(), pods, usage) == (charged, 0)
+    assert reclaim.suppression_figure(Suppression(), reach(), pods, usage).production == charged
 
 
 @pytest.mark.parametrize("kubelet", [(2000, GIB), (6000, 3 * GIB)], ids=["pending", "folded"])

@@ -171,7 +171,7 @@ class PodPlacer:
             name: self._cgroups.effective(pod.cgroup, name) or ids
             for name, ids in self._everything.items()
         }
-        return Wanted(pod.cgroup, sets, False)
+        return Wanted(pod.cgroup, sets, False, {})
 
     def _sets(self, cpus: IdSet, mems: IdSet | None) -> Sets:
         return {

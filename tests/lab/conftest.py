@@ -9,7 +9,7 @@ pytest.register_assert_rewrite(
     *(f"tests.lab.{name}" for name in ("harness", "io_story", "noise_story", "pod_story"))
 )
 
-from tests.lab.harness import Lab  # noqa: E402
+from tests.lab.harness import SCRIPTS, Lab, run  # noqa: E402
 
 KEEP = os.environ.get("LAB_KEEP")  # while writing tests: use the guest as it is, and leave it up
 
@@ -34,3 +34,15 @@ def lab(shared_lab, request):
         lab.delete_pods()
         if not lab.ssh("ls /var/lib/nodetune 2>/dev/null; true"):
             lab.started_with = started_with
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """The guest is gone by the time that somebody reads of a failure."""
+    report = yield
+    if report.failed and call.when == "call" and "lab" in item.fixturenames:
+        journal = """journalctl -n 50 -u nodetune-agent
+            journalctl -n 3000 | grep -Ev 'sshd|systemd-logind|session-|nodetune-agent' | tail -50"""
+        command = ["timeout", "120", SCRIPTS / "ssh.sh", "1", journal]
+        report.sections.append(("The guest's journal", run(command, check=False, input="").stdout))
+    return report

@@ -55,6 +55,8 @@ def test_devices_are_reported_by_zone_and_aligned(lab):
         discard(lab, "holder")
         becomes(lambda: reported(lab), {"node-0": (1, 1), "node-1": (2, 2)})
     finally:
+        print(lab.ssh(f"journalctl -u fake-plugin; cat {FOLDER}/kubelet_internal_checkpoint"))
+        print(lab.get("node", "node1")["status"]["allocatable"])
         lab.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")
         lab.ssh(f"systemctl stop fake-plugin; rm -f /run/plugin.py {FOLDER}/fake.sock")
     becomes(lambda: reported(lab), {})

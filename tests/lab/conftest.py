@@ -42,7 +42,7 @@ def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when == "call" and "lab" in item.fixturenames:
         journal = """journalctl -n 50 -u nodetune-agent
-            journalctl -n 3000 | grep -Ev 'sshd|systemd-logind|session-|nodetune-agent' | tail -50"""
+            journalctl -n 3000 | grep -Ev 'sshd|logind|session-|nodetune-agent' | tail -50"""
         command = ["timeout", "120", SCRIPTS / "ssh.sh", "1", journal]
         report.sections.append(("The guest's journal", run(command, check=False, input="").stdout))
     return report

@@ -43,6 +43,7 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.agent_cost
 	$(BIN)/python -m tests.benchmarks.api_writes
 	$(BIN)/python -m tests.benchmarks.placement
+	$(BIN)/python -m tests.benchmarks.nri --lab
 	$(BIN)/python -m tests.benchmarks.status
 	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet

@@ -87,7 +87,8 @@ def test_a_pinned_container_reads_both_lists_and_its_sidecar_is_shared(lab):
     lab.create(with_sidecar(lab, **{"nodetune.io/shared-cpus": "true"}))
     lab.wait_ready("split")
     either = {"mems": "0-1", "pod_quota": "max"}
-    assert eventually(lambda: first_instructions(lab, "split")) == {
+    becomes(lambda: len(first_instructions(lab, "split")), 2)
+    assert first_instructions(lab, "split") == {
         "split/app": {
             "cpus": "2-3,6-7",
             "quota": "max",

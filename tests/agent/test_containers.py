@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support import nodes
 from tests.support.fake_node import CGROUP, FULL, PACKED
 from tests.support.pods import with_containers
 from tuning.agent.loop import Agent
@@ -56,6 +57,41 @@ def test_verify_sees_each_containers_drift_and_the_agent_repairs_it(db, path, va
 def test_a_container_that_the_status_does_not_name_is_not_verified(db):
     db.manifests[-1]["status"]["containerStatuses"].pop()
     assert db.faults() == {"pod kube-system/db containers": "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("listed", "has_sandbox", "is_known"),
+    [("ab", False, True), ("ab", True, True), ("a", False, False), ("af", False, False)],
+)
+def test_where_cri_o_runs_no_sandbox_none_is_taken_for_it(node, listed, has_sandbox, is_known):
+    ids = {name: letter * 64 for name, letter in zip(("app", "proxy"), listed)}
+    sizes = {"app": "1", "proxy": "500m"}
+    node.manifests.append(with_containers("db", "app", sizes, ids=ids, qos="Guaranteed"))
+    node.add_cgroup(POD)
+    for letter in "abc" if has_sandbox else "ab":
+        node.add_cgroup(f"{POD}/crio-{letter * 64}.scope")
+    node.apply(FULL)
+    assert node.faults() == ({} if is_known else {"pod kube-system/db containers": "unknown"})
+
+
+def test_on_cgroup_v1_verify_does_not_say_that_nri_placed_a_named_container(db):
+    db.put("/proc/900/environ", "NODETUNE_DEDICATED_CPUS=4\0")
+    snapshot, live = db.look()
+    snapshot = replace(snapshot, system=replace(snapshot.system, cgroup_version=1))
+    rows = pod_rows(snapshot.ledger.current, snapshot, live)
+    assert table_lines(rows)[2] == "  app: 4, placed after its start, with its environment"
+
+
+def test_the_plan_warns_before_it_outdates_an_environment(db):
+    def said(intent):
+        snapshot, live = db.look()
+        return "".join(warnings(Diff(nodes.plan(intent, snapshot).desired, snapshot, live, [])))
+
+    db.manifests[-1]["metadata"]["annotations"]["nodetune.io/shared-cpus"] = "true"
+    assert "kube-system/db" not in said(replace(FULL, pools={}))
+    db.put("/proc/900/environ", "NODETUNE_DEDICATED_CPUS=4\0NODETUNE_SHARED_CPUS=1-2\0")
+    assert "kube-system/db" not in said(FULL)
+    assert "restart these containers: app of kube-system/db" in said(replace(FULL, pools={}))
 
 
 def test_verify_says_how_each_container_was_placed(db):

@@ -168,6 +168,28 @@ def test_no_cgroup_value_is_set_while_paused_or_in_a_transaction(node, bench, pa
     assert bench.runtime.create("db", "app", millis=1000) == found
 
 
+@pytest.mark.parametrize(("path", "found"), [(store.PAUSED, {}), (store.JOURNAL, {OWN: "4"})])
+def test_nor_where_that_begins_while_the_container_waits(node, idle, monkeypatch, path, found):
+    idle.runtime.greet(timeout_millis=20)
+    node.manifests.append(with_containers("db", "app", SIZES))
+    idle.round()  # it is placed, and has no cgroup yet
+    monkeypatch.setattr(idle, "round", lambda: node.put(path, ""))
+    assert idle.runtime.create("db", "app", millis=1000) == found
+    assert not node.exists(layout.NRI_QUOTAS)
+
+
+@pytest.mark.parametrize(("is_stuck", "found"), [(False, {"cpus": "1-3"}), (True, {})])
+def test_after_an_apply_no_container_gets_the_last_plans_cpus(node, idle, is_stuck, found):
+    idle.runtime.greet(timeout_millis=20)
+    idle.admit(manifest("web"))
+    assert idle.runtime.create("web", "first")["cpus"] == "1-2"
+    node.apply(replace(FULL, pools={}), allow_drain=True)
+    idle.is_stuck = is_stuck
+    for name in ("second", "third"):
+        assert {k: v for k, v in idle.runtime.create("web", name).items() if k == "cpus"} == found
+    assert idle.hurried == 2
+
+
 def test_on_cgroup_v1_the_pods_cgroup_holds_the_set(node, bench):
     bench.admit(with_containers("db", "app", SIZES))
     bench.round()

@@ -14,9 +14,10 @@ from rich.text import Text
 from tests.cli.test_offline import nodetune  # noqa: F401
 from tests.support import fake_node as fake
 from tests.support import nodes
-from tests.support.fake_node import bare, node  # noqa: F401
+from tests.support.fake_node import STATIC, bare, node  # noqa: F401
 from tests.support.machines import regular, unpack_capture
 from tests.support.pods import DEDICATED
+from tuning.cli.documents import plan_entry
 from tuning.engine import diff, planner
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.views.columns import wrapped
@@ -279,3 +280,36 @@ def test_every_change_is_accounted_for(impacts):
         if change.impact in (Impact.DRAIN, Impact.REBOOT):
             assert squeezed(f"{change.impact.value}: {change.reason}") in text
     assert folded == sum(map(int, re.findall(r" (\d+) changed", brief)))
+
+
+BEFORE, AS = "containers: placed before they start, through NRI", "containers: placed as they start"
+NO_NRI = [
+    f"{AS}, since the runtime offers no NRI",
+    'for NRI, containerd 1.7 needs [plugins."io.containerd.nri.v1.nri"] disable = false',
+]
+ON_V1 = "on cgroup v1, a pod that names its containers has them moved after they start"
+
+
+@pytest.mark.parametrize(
+    ("is_on", "system", "wanted", "is_used"),
+    [
+        (True, {"offers_nri": True}, [BEFORE], True),
+        (True, {"offers_nri": True, "cgroup_version": 1}, [BEFORE, ON_V1], True),
+        (True, {"offers_nri": False}, NO_NRI, False),
+        (True, {}, [], None),
+        (False, {"offers_nri": True}, [f"{AS}, since agent.nri is off"], False),
+        (False, {}, [f"{AS}, since agent.nri is off"], False),
+    ],
+)
+def test_the_plan_says_which_path_containers_take(is_on, system, wanted, is_used):
+    snapshot = replace(TUNED, system=replace(TUNED.system, **system))
+    job = job_for(replace(nodes.PARTITIONED, agent_nri=is_on), snapshot)
+    lines = (str(line).strip() for line in plan_lines(job))
+    assert [line for line in lines if "NRI" in line or "containers" in line] == wanted
+    assert plan_entry(job)["nri"] is is_used
+
+
+@pytest.mark.parametrize("goal", ["remove", STATIC])
+def test_where_the_agent_places_no_pod_the_plan_is_silent_on_nri(goal):
+    job = job_for(goal, replace(TUNED, system=replace(TUNED.system, offers_nri=True)))
+    assert "NRI" not in text_of(plan_lines(job)) and plan_entry(job)["nri"] is None

@@ -99,6 +99,7 @@ class Agent:
     ) -> None:
         desired = self._runner.round.desired if self._runner else self._desired
         status = AgentStatus(desired, (), pods, faults, paused, repairs=self._repairs)
+        status = replace(status, ledger_stamp=self._ledger_stamp)
         for step in self._steps:
             status = step.report(status)
         _log_news(self.status, status)

@@ -55,7 +55,7 @@ class NriPlugin:
         self._status = AgentStatus(Desired())
         self._peer: socket.socket | None = None
         self._patience = nri.DEFAULT_TIMEOUT * _PATIENCE
-        self._awaited: dict[str, None] = {}
+        self._awaited: dict[tuple[str, object], None] = {}
         self._quotas: dict[tuple[str, str], nri.Container] = {}
         self._error = ""
         self.is_connected = False
@@ -130,14 +130,16 @@ class NriPlugin:
     def _adjustment(self, container: nri.Container, is_new: bool) -> nri.Adjustment:
         machine, uid = self._machine, container.pod_uid
         # With CPUs already, it is kubelet's static policy's, or another plugin's.
-        if container.cpus or machine.exists(store.PAUSED):
+        if container.cpus:
             return nri.Adjustment()
-        # The transaction's own round, or a removal, may be past this pod.
-        is_steady = not machine.exists(store.JOURNAL)
-        status = self._with_pod_in_place(uid) if is_new and is_steady else self._status
+        if is_new and not (machine.exists(store.PAUSED) or machine.exists(store.JOURNAL)):
+            self._await_round(uid)
+        status = self._status
         placement = next((each for each in status.placements if each.uid == uid), None)
-        if not (placement and status.desired.pod_scheme):
+        if not (placement and status.desired.pod_scheme) or machine.exists(store.PAUSED):
             return nri.Adjustment()
+        # A transaction's own round, or a removal, may be past this pod.
+        is_steady = not machine.exists(store.JOURNAL) and self._is_current(status)
         # A resize also gives the pod's own cgroup a quota, so that is left to the reconciler.
         pods = (status.pods or ()) if is_new and is_steady and placement.is_dedicated else ()
         limits = next((pod.cpu_limits for pod in pods if pod.cgroup_uid == uid), ())
@@ -149,23 +151,27 @@ class NriPlugin:
             self._record_quota(container, status)
         return change
 
-    def _with_pod_in_place(self, uid: str) -> AgentStatus:
+    def _is_current(self, status: AgentStatus) -> bool:
+        return status.ledger_stamp == self._machine.stamp(store.LEDGER)
+
+    def _await_round(self, uid: str) -> None:
         """A container gets nothing that its pod's cgroup lacks, so a round has to come first.
 
-        Every container on the node waits behind this one, so a pod is awaited once.
+        Every container on the node waits behind this one, so a pod is awaited once a ledger.
         """
 
         def is_settled() -> bool:
             status = self._status
-            return uid in status.in_place or not (status.api_is_up and self._is_wanted())
+            is_placed = uid in status.in_place and self._is_current(status)
+            return is_placed or not (status.api_is_up and self._is_wanted())
 
+        key = uid, self._machine.stamp(store.LEDGER)
         with self._news:
-            if not is_settled() and uid not in self._awaited:
-                self._awaited = dict.fromkeys([*self._awaited, uid][-_MOST_AWAITED:])
+            if not is_settled() and key not in self._awaited:
+                self._awaited = dict.fromkeys([*self._awaited, key][-_MOST_AWAITED:])
                 self._hurry()
                 if not self._news.wait_for(is_settled, self._patience):
                     log.warning("pod %r was not placed in time for its first container", uid)
-            return self._status
 
     def _record_quota(self, container: nri.Container, status: AgentStatus) -> None:
         """So that it can be put back, if the pod loses its CPUs."""

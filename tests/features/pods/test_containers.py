@@ -185,3 +185,16 @@ def test_a_pod_follows_its_devices_until_it_runs(version, driver, runs, wanted):
     world.tree.files[CHECKPOINT] = entries(2)
     world.round()
     assert world.cpus() == {"p-10": ids(wanted)}
+
+
+def test_a_pod_that_is_not_bound_keeps_its_cpus_when_it_gets_devices():
+    world = World(2, "systemd")
+    world.tree.stamp = world.tree.files.get
+    world.start("p-09")
+    world.start("p-10")
+    world.end("p-09")
+    world.tree.groups[world.running["p-10"]].has_tasks = False
+    before = world.cpus()
+    world.tree.files[CHECKPOINT] = entries(2)
+    world.round()
+    assert world.cpus() == before

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tuning.features.contract import Diff
 from tuning.features.pods import capacity
-from tuning.features.pods.containers import named_readings
+from tuning.features.pods.containers import named_readings, outdated
 from tuning.features.pods.partition_checks import partition_changes, partition_warnings
 from tuning.features.pods.placements import distinct, planned_placements
 from tuning.model import layout
@@ -39,6 +39,11 @@ def warnings(diff: Diff) -> Iterator[str]:
             )
         return
     yield from partition_warnings(desired, snapshot, live)
+    if names := _to_restart(desired, snapshot, live):
+        yield (
+            "A container's environment keeps the CPU lists that it started with. `verify` fails "
+            f"until you restart these containers: {', '.join(names)}."
+        )
     if live.pods is None:
         yield f"This node's pods could not be read: {live.pods_error}"
     is_settled = desired.pod_scheme and not (diff.changes or snapshot.paused)
@@ -49,6 +54,17 @@ def warnings(diff: Diff) -> Iterator[str]:
         )
     if problem := live.reservation_problem:
         yield f"The Node's reservation is refused, and its last good value stays: {problem}."
+
+
+def _to_restart(desired: Desired, snapshot: Snapshot, live: Live) -> list[str]:
+    if not any(each.environment for pod in live.cgroups.values() for each in pod.readings):
+        return []
+    return [
+        f"{name} of {placement.name}"
+        for placement in planned_placements(desired, snapshot, live)
+        if placement.shared and placement.uid in live.cgroups
+        for name in outdated(placement, live.cgroups[placement.uid], live)
+    ]
 
 
 def uses_nri(desired: Desired, snapshot: Snapshot) -> bool | None:

@@ -6,7 +6,9 @@ from tuning.features.pods.changes import differences, pod_target
 from tuning.features.pods.containers import (
     WITHOUT_NRI,
     environment,
+    may_run_unnamed,
     named_readings,
+    outdated,
     shown_environment,
 )
 from tuning.features.pods.partition_checks import partition_checks
@@ -53,17 +55,15 @@ def checks(
 
 
 def _containers(placement: Placement, cgroup: PodCgroup, live: Live) -> Iterator[Check]:
-    readings = named_readings(cgroup, live)
-    scopes = [each for each in cgroup.containers if not MONITOR.fullmatch(each)]
-    if placement.containers and len(scopes) - len(readings) > 1:  # one is the sandbox
+    if placement.containers and may_run_unnamed(cgroup, live):
         target = str(pod_target(placement.name, "containers"))
         advice = "The pod's status does not name every container that runs. Try again shortly."
         yield Check(target, Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
-    for name, reading in readings.items():
+    for name, reading in named_readings(cgroup, live).items():
         if wanted := environment(placement, name):
             lists, found = shown_environment(wanted), shown_environment(reading.environment)
             advice = "Its CPUs have changed since it started. Restart the container."
-            holds = reading.environment in (wanted, {})
+            holds = name not in outdated(placement, cgroup, live)
             subject = pod_target(placement.name, f"container {name} environment")
             yield drift_check(subject, holds, lists, found or WITHOUT_NRI, advice)
 

@@ -17,6 +17,10 @@ class NoRoomError(Exception):
     """The message shows the arithmetic."""
 
 
+def is_bound(request: PodRequest, topology_policy: str) -> bool:
+    return request.numa_binding or topology_policy in ("restricted", "single-numa-node")
+
+
 @dataclass
 class IsolatedSet:
     """The isolated set, part-way through one placement."""
@@ -36,7 +40,7 @@ class IsolatedSet:
         return frozenset(map(self.topology.nearest_memory, self.nodes_of(cpus)))
 
     def binds(self, request: PodRequest) -> bool:
-        return request.numa_binding or self.topology_policy in ("restricted", "single-numa-node")
+        return is_bound(request, self.topology_policy)
 
 
 class ResourcePolicy(Protocol):

@@ -78,7 +78,8 @@ def pod_rows(desired: Desired, snapshot: Snapshot, live: Live) -> list[Row]:
         values = (request.name, request.pod_class, placement.home, *lists, request.rule)
         rows.append({**dict(zip(_COLUMNS, values)), "problem": placement.problem})
         if placement.shared and cgroup:
-            rows[-1]["containers"] = "; ".join(container_lines(placement, cgroup, live))
+            lines = container_lines(placement, cgroup, live, snapshot.system.cgroup_version)
+            rows[-1]["containers"] = "; ".join(lines)
     return rows
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tuning.features.pods.dedication import is_bound
 from tuning.features.pods.partitions import spare_cpus, why_unsupported
 from tuning.features.pods.place import current_requests, memory_of, place
 from tuning.features.pods.quotas import lift_quotas, quota_files
@@ -244,6 +245,7 @@ class PodPlacer:
             each.uid
             for each in old.placements
             if each.is_dedicated
+            and is_bound(each.request, self._intent.qos.topology_policy)
             and devices.get(each.uid, EMPTY) - each.request.device_nodes
             and not (each.uid in found and self._cgroups.is_populated(found[each.uid].cgroup))
         ]

@@ -132,6 +132,8 @@ def _nri_lines(desired: Desired, snapshot: Snapshot) -> Iterator[str]:
     is_used = uses_nri(desired, snapshot)
     if is_used:
         yield "containers: placed before they start, through NRI"
+        if snapshot.system.cgroup_version == 1:
+            yield "on cgroup v1, a pod that names its containers has them moved after they start"
     elif is_used is not None and desired.intent and not desired.intent.agent_nri:
         yield "containers: placed as they start, since agent.nri is off"
     elif is_used is not None:

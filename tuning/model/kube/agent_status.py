@@ -48,6 +48,7 @@ class AgentStatus:
     no_partition: dict[str, str] = field(default_factory=dict)  # why, by UID, for pods that ask
     in_place: frozenset[str] = frozenset()  # the pods whose own cgroups a round has set up
     nri_is_connected: bool = False
+    ledger_stamp: object = None  # of the ledger that `desired` was read from
 
     @property
     def unplaced(self) -> list[Placement]:

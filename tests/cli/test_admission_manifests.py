@@ -123,3 +123,19 @@ def test_a_profiles_text_stays_one_literal(value):
     literal = expanded(text(value))
     assert re.fullmatch(r"'([ a-z]|\\U[0-9a-f]{8})*'", literal)
     assert literal[1:-1].encode().decode("unicode_escape") == value
+
+
+@pytest.mark.parametrize("name", ["n", "Y", "1e3", "08", "0o7"])
+def test_a_name_that_kubectl_would_not_read_as_text_is_quoted(api, capsys, name):
+    Path(f"{name}.yaml").write_text(PROFILE)
+    options = ["-p", f"{name}.yaml", "--api-version", "none", "--machine", SNAPSHOT]
+    assert run(["manifests", "--admission", *options]) == 0
+    assert f"nodetune.io/profile: '{name}'\n" in capsys.readouterr().out
+
+
+def test_a_daemon_set_may_let_go_of_a_pod_that_was_never_charged(manifests):
+    guard = manifests("--api-version", "v1")[0][-2]
+    (rule,) = (e for e in guard["spec"]["validations"] if "unpaid" in e["expression"])
+    exemption = rule["expression"].splitlines()[1]
+    assert exemption.startswith("oldObject != null && request.userInfo.username in [")
+    assert "daemon-set-controller'" in exemption and exemption.endswith("garbage-collector'] ||")

@@ -69,6 +69,9 @@ class Live:
     pod_irqs: Optional[PodIrqFacts] = None
     device_nodes: dict[str, IdSet] = field(default_factory=dict)  # of pods' devices, by UID
     nri_is_connected: bool = False  # the agent's plugin
+    # These follow a commit, so they are not read while a change is open.
+    advertised: Optional[dict[str, int]] = None  # the Node's pools and isolated CPUs
+    kubelet_may_zero: bool = False  # the drop-in that the applied profile needs is gone
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

@@ -139,6 +139,22 @@ def test_who_asks(annotations, asks):
     assert classify(pod(annotations=annotations), PLAIN).quiet_irqs is asks
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"nodetune.io/containers": "app"},
+        {"kubernetes.io/main-container-name": "app"},
+        {"nodetune.io/shared-cpus": "true"},
+    ],
+)
+def test_they_leave_the_own_cpus_of_a_pod_that_uses_the_shared_pool_too(node, more):
+    sizes = {"app": "2", "log": "0"}
+    containers = [{"name": k, "resources": {"requests": {"cpu": v}}} for k, v in sizes.items()]
+    node.run_pod("db", "2", annotations={**QUIET, **more}, spec={"containers": containers})
+    assert node.apply(PLAIN).result is Result.CHANGED
+    assert (node.seen(), node.faults()) == (OFF_5_6, {})
+
+
 def test_where_no_pod_asks_a_round_reads_nothing(node, monkeypatch):
     node.run_pod("db", "2", annotations=DEDICATED)
     node.apply(PLAIN)

@@ -66,6 +66,12 @@ def test_counted_pools_need_no_placeholder_and_uncharged_pods_are_named(snapshot
     assert "does not count 1.5 CPUs on shared, of 1 pod such as kube-system/old" in warning
 
 
+def test_a_dedicated_pod_that_is_not_charged_is_named_too(snapshot):
+    charged = pod("a", annotations=DEDICATED, requests={"nodetune.io/isolated-cpu": "2"})
+    (warning,) = warnings(snapshot, COUNTED, charged, pod("old", annotations=DEDICATED))
+    assert "does not count 2 CPUs on isolated, of 1 pod such as kube-system/old" in warning
+
+
 def test_charging_by_threads_where_pods_take_cores_is_a_warning(snapshot):
     (warning,) = warnings(snapshot, replace(COUNTED, scheduler=Scheduler(True)))
     assert "`scheduler.threadsPerCore: 2`" in warning

@@ -1,5 +1,6 @@
 """`nodetune manifests`: what a cluster needs, on standard output."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,7 +93,11 @@ def manifests(no_crd: bool, output: Output, admission: bool = False, **options: 
 
 class _BlockDumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if set("\n'") & set(value) else style)
+        if set("\n'") & set(value):
+            style = "|"
+        elif tag.endswith(":str") and re.fullmatch("[yYnN]|[-+.0-9].*", value):
+            style = "'"  # to kubectl, unlike PyYAML, n is false, and 1e3 and 08 are numbers
+        return super().represent_scalar(tag, value, style)
 
 
 def _for_admission(profile: Profile, given: _Admission, output: Output) -> list[Manifest]:

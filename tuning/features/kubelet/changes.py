@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tuning.features.contract import Diff
 from tuning.features.kubelet import state as kubelet_state
+from tuning.features.kubelet import zeroing
 from tuning.features.kubelet.rules import FULL_CORES, STRICT
 from tuning.model import layout
 from tuning.model.kube import kubelet_config as config_of
@@ -24,6 +25,10 @@ _HUGE_PAGES = "huge pages"
 
 def changes(diff: Diff) -> None:
     diff.changes += kubelet_changes(diff.desired, diff.snapshot, diff.live, diff.huge_pages)
+    if diff.live and diff.live.kubelet_may_zero and zeroing.is_at_risk(diff.desired.intent):
+        target = Target(Kind.POD, zeroing.drop_in(diff.snapshot.kubelet))  # the commit writes it
+        why = "kubelet may zero the Node's resources without it"
+        diff.changes.append(Change(target, None, "present", Impact.LIVE, why))
 
 
 def warnings(diff: Diff) -> Iterator[str]:

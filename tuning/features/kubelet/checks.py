@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from tuning.features.kubelet import zeroing
 from tuning.model.kube import kubelet_config as config_of
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.quantity import exact_bytes
-from tuning.model.setting import Change, Check, Kind, Setting, Status, Target, drift_check
+from tuning.model.setting import APPLY, Change, Check, Kind, Setting, Status, Target, drift_check
 from tuning.model.snapshot import Kubelet, Snapshot
 
 
@@ -24,6 +25,9 @@ def checks(
         advice = f"Restart {snapshot.kubelet.unit}: it counts them as it starts."
         sizes = exact_bytes(held), exact_bytes(counted)
         yield drift_check("huge pages that kubelet offers", held == counted, *sizes, advice)
+    if live.kubelet_may_zero and zeroing.is_at_risk(desired.intent):
+        advice = f"{APPLY} Until then, a restart of kubelet may kill pods that hold our resources."
+        yield drift_check(zeroing.drop_in(snapshot.kubelet), False, "present", "missing", advice)
     for name in live.idle_classes if desired.intent else ():
         advice = "Set it to 0: kubelet cannot write an idle cgroup's weight, and may not restart."
         yield drift_check(f"{name} cpu.idle", False, "0", "1", advice)

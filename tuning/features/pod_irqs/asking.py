@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 
-from tuning.features.pods.partitions import why_ineligible
 from tuning.model.idset import IdSet, union
 from tuning.model.kube.placement import Placement
 from tuning.model.ledger import Desired
 
 
 def obstacle(placement: Placement, desired: Desired) -> str:
-    why = why_ineligible(placement, desired.kubelet_pins_pods)
-    return why or ("" if desired.pod_scheme else "the profile divides no CPUs")
+    """A pod that uses the shared pool too has none: interrupts leave its own CPUs."""
+    if desired.kubelet_pins_pods:
+        return "under kubelet's static policy, pods' CPUs are kubelet's to write"
+    if not placement.is_dedicated:
+        return "it has no dedicated CPUs"
+    return "" if desired.pod_scheme else "the profile divides no CPUs"
 
 
 def quiet_cpus(placements: Iterable[Placement], desired: Desired) -> IdSet:

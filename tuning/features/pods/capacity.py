@@ -74,17 +74,26 @@ def advertised_pools(desired: Desired, pods: Sequence[Pod]) -> dict[str, int]:
     return dict(offers | Counter(held_pools(pods)))
 
 
+def advertised_isolated_cpus(desired: Desired, pods: Sequence[Pod]) -> int:
+    """Likewise."""
+    isolated = desired.allocation.cpus[ISOLATED] if desired.allocation else ()
+    return max(len(isolated), held_isolated_cpus(pods))
+
+
 def _uncharged(
     desired: Desired, placements: Sequence[Placement], pods: Sequence[Pod]
 ) -> dict[str, dict[str, int]]:
     """By pool and pod, the millicores that the scheduler does not count."""
     held = {pod.cgroup_uid: pod.resources for pod in pods}
-    found: dict[str, dict[str, int]] = {name: {} for name in _pool_sizes(desired)}
+    found: dict[str, dict[str, int]] = {name: {} for name in (*_pool_sizes(desired), ISOLATED)}
     for placement in placements:
+        charges = held.get(placement.uid, {})
         pool, millis = _claim(desired, placement)
-        millis -= held.get(placement.uid, {}).get(pool_resource(pool), 0)
+        millis -= charges.get(pool_resource(pool), 0)
         if pool in found and millis > 0:
             found[pool][placement.name] = millis
+        if placement.is_dedicated and not charges.get(ISOLATED_RESOURCE):
+            found[ISOLATED][placement.name] = len(placement.cpus) * 1000
     return found
 
 

@@ -4,10 +4,15 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Optional
 
-from tuning.features.pods.capacity import advertised_pools, held_batch, held_isolated_cpus, oversold
+from tuning.features.pods.capacity import (
+    advertised_isolated_cpus,
+    advertised_pools,
+    held_batch,
+    oversold,
+)
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
-from tuning.model.intent import ISOLATED, Intent
+from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus, Event
 from tuning.model.kube.node_status import NodeStatus
 
@@ -40,13 +45,12 @@ def node_report(status: AgentStatus) -> NodeReport:
     if intent is None:
         return NodeReport()
     verdict, reason, message = _verdict(status)
-    reclaiming, isolated = status.reclaiming, len(allocation.cpus[ISOLATED]) if allocation else 0
+    reclaiming = status.reclaiming
     return NodeReport(
         profile=profile_label(intent),
         profile_hash=codec.digest(replace(intent, name=""))[:12],
         condition={"type": CONDITION, "status": verdict, "reason": reason, "message": message},
-        # Kubelet would kill, at its next start, a pod that holds more than is advertised.
-        isolated_cpus=max(isolated, held_isolated_cpus(status.pods or ())),
+        isolated_cpus=advertised_isolated_cpus(status.desired, status.pods or ()),
         may_shrink=status.api_is_up,
         status=NodeStatus(
             sets={name: ids for name, ids in allocation.cpus.items() if ids} if allocation else {},

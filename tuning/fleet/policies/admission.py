@@ -17,6 +17,7 @@ _CONTROLLERS = (
     "system:serviceaccount:kube-system:daemon-set-controller",
     "system:kube-controller-manager",
 )
+_COLLECTOR = "system:serviceaccount:kube-system:generic-garbage-collector"
 _OLD = "old_"
 
 
@@ -172,8 +173,12 @@ def _rules(is_charging: bool) -> Iterator[tuple[str, str]]:
         "request.namespace",
     )
     if is_charging:
+        # A pod that its DaemonSet lets go of is no system pod any more. Refusing that would stall
+        # the DaemonSet, or its deletion with --cascade=orphan.
+        releasers = texts([*_CONTROLLERS, _COLLECTOR])
         yield (
             f"namespaceObject.metadata.?labels[?'{POOLS_LABEL}'].orValue('') != 'true' ||\n"
+            f"oldObject != null && request.userInfo.username in {releasers} ||\n"
             "($unpaid <= 0 ||\n"
             "  oldObject != null && $resource == $old.resource && $unpaid <= $old.unpaid) &&\n"
             "$lacking.sum() <= (oldObject == null ? 0 : $old.lacking.sum())",

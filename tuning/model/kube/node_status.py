@@ -83,6 +83,7 @@ class NodeFacts:
     huge_page_bytes: Optional[int] = None  # as kubelet counted them; None until it has said
     devices: dict[str, str] = field(default_factory=dict)  # capacity, where none is unhealthy
     zeroed: tuple[str, ...] = ()  # those of our resources that stand at 0
+    advertised: Optional[dict[str, int]] = None  # allocatable pools and isolated CPUs, once known
 
 
 def _is_ours(resource: str) -> bool:
@@ -105,6 +106,7 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
     pages = (parse_bytes(size) for name, size in capacity.items() if name.startswith("hugepages-"))
     ours = published_status(node).resources
     healthy = (name for name in capacity if capacity[name] == allocatable.get(name) != "0")
+    advertised = {name: parse_bytes(allocatable[name]) for name in filter(_is_ours, allocatable)}
     return NodeFacts(
         annotations.get(RESERVATION_ANNOTATION),
         Amounts(*gaps),
@@ -112,4 +114,5 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
         sum(pages) if "memory" in capacity else None,
         {name: capacity[name] for name in healthy if may_be_device(name) and name not in ours},
         tuple(name for name in (*ours, *filter(_is_ours, capacity)) if capacity.get(name) == "0"),
+        advertised if allocatable else None,
     )

@@ -25,6 +25,7 @@ from tuning.model.wire import Request, Result
 COMMIT = f"delete {store.JOURNAL}"
 OPENING = f"write {store.JOURNAL}"
 KUBELET = "kubelet.service"
+RESOURCES = f"/run/systemd/system/{KUBELET}.d/20-nodetune-resources.conf"
 
 
 class Trial:
@@ -148,6 +149,11 @@ def test_a_killed_process(trial):
         assert settle(node) == had_begun
         trial.assert_wholly_old()
         assert ("was interrupted, and has been undone" in word(node)) == had_begun
+    # The one file that is written after the commit. `verify` misses it until an apply or a boot.
+    unwritten = [RESOURCES] if trial.goal is FULL else []
+    assert node.faults() == dict.fromkeys(unwritten, "drift")
+    trial.plan()
+    assert [str(each.target) for each in trial.run().changes] == unwritten
     trial.assert_wholly_new()
 
 

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.lab, pytest.mark.full]
 
 RELEASE = "a4f93bf"
 PROGRAM = "/usr/local/sbin/nodetune-node"
+RESOURCES = "/run/systemd/system/kubelet.service.d/20-nodetune-resources.conf"
 EARLIER = PROFILE.replace("  ingress: {cpuset: 4}\n", "").replace(" ingress: [default],", "")
 CHANGED = PROFILE.replace("{cpus: 2}", "{cpus: 3}")
 
@@ -72,7 +73,7 @@ def test_the_release_tunes_it_twice_and_places_a_pod(lab, story):
     assert profile_hash(lab) not in (None, story.earlier_hash)
 
 
-def test_the_takeover_replaces_the_program_and_nothing_else(lab, story, tmp_path):
+def test_the_takeover_replaces_the_program_and_moves_nothing(lab, story, tmp_path):
     lab.nodetune("render", PROFILE, "-o", tmp_path)
     ours = hashlib.sha256((tmp_path / PROGRAM[1:]).read_bytes()).hexdigest()
     is_new, agent = installed(lab) != ours, agent_pid(lab)
@@ -82,7 +83,9 @@ def test_the_takeover_replaces_the_program_and_nothing_else(lab, story, tmp_path
     lab.ssh(f"systemd-run --collect -u lab-watch sh -c '{watch} > /run/lab-watch'")
     try:
         host = lab.nodetune("apply", PROFILE)
-        assert [each["target"] for each in host["changes"]] == ([PROGRAM] if is_new else [])
+        assert [each["target"] for each in host["changes"]] == (
+            [PROGRAM, RESOURCES] if is_new else []
+        )
         assert (installed(lab), agent_pid(lab) != agent) == (ours, is_new)
         # A pod that gets the free cores shows that the new agent has made its rounds.
         lab.create_pod("next", ONE_CPU, MARKINGS["dedicated"])

@@ -29,7 +29,8 @@ def test_the_plan_and_the_files_are_the_same(nodetune, project, profile, machine
     now = frozen.planned_and_rendered(nodetune, profile, machine)
     settings_now, settings_then = take_agent_settings(now), take_agent_settings(then)
     assert now["plan"]["hosts"][0].pop("changes") == then["plan"]["hosts"][0].pop("changes")
-    del now["plan"]["hosts"][0]["may_drain"]  # added since
+    for added_since in ("may_drain", "nri"):
+        del now["plan"]["hosts"][0][added_since]
     assert now["plan"] == then["plan"]
     assert now["files"] == then["files"]
     assert now["exits"] == then["exits"]

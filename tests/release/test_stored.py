@@ -15,6 +15,7 @@ from tuning.profile.loader import load_profile
 GATEWAY = "kubepods.slice/kubepods-podgateway.slice"
 KUBELET, AGENT = "kubelet.service", "nodetune-agent.service"
 DROP_IN = "/etc/kubernetes/kubelet.conf.d/90-nodetune.conf"
+RESOURCES = "/run/systemd/system/kubelet.service.d/20-nodetune-resources.conf"
 THP = "/sys/kernel/mm/transparent_hugepage/enabled"
 STATE = "/var/lib/nodetune"
 SETS = {"reserved": "0-1", "isolated": "5-7", "shared": "2", "reclaimed": "3", "ingress": "4"}
@@ -135,18 +136,18 @@ def test_the_stopped_run_is_resumed_and_its_host_checked(nodetune, thaw, project
 # On nodes
 
 
-def test_only_the_program_is_out_of_date(run, thaw):
+def test_only_the_program_and_a_drop_in_that_it_writes_are_out_of_date(run, thaw):
     node = thaw("tuned")
     planned = run("plan")
-    assert (planned["cpus"], targets(planned)) == (SETS, [PROGRAM])
-    assert faults(run("verify", exits=1)) == {PROGRAM: "drift"}
+    assert (planned["cpus"], targets(planned)) == (SETS, [PROGRAM, RESOURCES])
+    assert faults(run("verify", exits=1)) == {PROGRAM: "drift", RESOURCES: "drift"}
     assert node.steps == []
 
 
 def test_the_takeover_restarts_the_agent_and_moves_nothing(run, thaw):
     node = thaw("tuned")
     before = pids(node)
-    assert targets(run("apply -y")) == [PROGRAM]
+    assert targets(run("apply -y")) == [PROGRAM, RESOURCES]
     assert [unit for unit, pid in pids(node).items() if pid != before[unit]] == [AGENT]
     assert node.cpus(DB) == "6"
     assert [each for each in node.steps if "poddb" in each] == []

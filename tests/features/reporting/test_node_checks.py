@@ -16,7 +16,7 @@ COUNTED = replace(UNCOUNTED, scheduler=Scheduler(True))
 @pytest.mark.parametrize(
     ("intent", "offers", "wrong"),
     [
-        (COUNTED, {SHARED: "4k", ISOLATED: "2"}, []),
+        (COUNTED, {SHARED: "5k", ISOLATED: "2"}, []),  # of 8 CPUs, 1 is reserved
         (COUNTED, {}, [SHARED, ISOLATED]),
         (COUNTED, {SHARED: "0", ISOLATED: "2"}, [SHARED]),
         (COUNTED, {SHARED: "6k", ISOLATED: "2", GONE: "2k"}, [SHARED, GONE]),

@@ -199,6 +199,8 @@ def test_the_node_is_watched_from_the_cache_and_then_from_where_it_was(api, clie
         api.node_stream.put(event)
         watch.step()
     assert requests(api) == ["0", "7", "9", "9", "0"]
+    with_bookmarks = ["allowWatchBookmarks" in each.query for each in api.calls]
+    assert with_bookmarks == [False, True, True, True, False]
     assert (watch.facts.reservation, wake.call_count) == ("{}", 1)
 
 

@@ -81,6 +81,11 @@ def test_new_pods_are_born_on_their_pool(lab):
     assert_born_in_place(lab)
 
 
+def test_the_api_server_takes_the_agents_watches(lab):
+    journal = lab.ssh("journalctl -u nodetune-agent")
+    assert "watching this node's pods" in journal and "the API server answered" not in journal
+
+
 def test_a_second_apply_costs_one_ssh_command(lab):
     commands, kubelet = lab.ssh_commands_run(), lab.kubelet_pid()
     host = lab.nodetune("apply", PROFILE)

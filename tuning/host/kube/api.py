@@ -136,7 +136,10 @@ class KubeApi:
     ) -> Iterator[dict[str, Any]]:
         seconds = seconds or random.randint(*_WATCH_SECONDS)
         query = urlencode({"resourceVersion": version, "timeoutSeconds": seconds})
-        path += f"&watch=true&allowWatchBookmarks=true&{query}"
+        path += f"&watch=true&{query}"
+        # From any version, bookmarks make it a streaming list, which an older etcd cannot serve.
+        if version != ANY_VERSION:
+            path += "&allowWatchBookmarks=true"
         with self._call("GET", path, timeout=seconds + _TIMEOUT) as response:
             on_open()
             for line in filter(bytes.strip, response):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.support import fake_node as fake
@@ -5,6 +7,7 @@ from tests.support.fake_node import CGROUP, FULL, PACKED
 from tuning.agent.loop import Agent
 from tuning.host import store
 from tuning.model import layout
+from tuning.model.intent import KubeletIntent
 
 TAMPERING = {
     "file": lambda node: node.put(layout.drop_in("user.slice"), "[Slice]\n"),
@@ -83,6 +86,17 @@ def test_what_needs_a_restart_is_reported_once(node, agent, caplog):
     agent.round()
     assert caplog.text.count("kubelet did not start with") == 1
     assert node.faults()["kubelet reservedSystemCPUs"] == "drift"
+
+
+def test_a_field_written_with_the_value_in_force_is_no_drift(node, agent, caplog):
+    node.apply(fake.MINIMAL)
+    node.start("kubelet.service")
+    before, node.steps = node.read(fake.DROP_IN), []
+    node.apply(replace(fake.MINIMAL, kubelet=KubeletIntent(cpu_policy="none")))
+    assert node.read(fake.DROP_IN) != before
+    assert not [each for each in node.steps if each.endswith("kubelet.service")]
+    agent.round()
+    assert "kubelet" not in caplog.text
 
 
 def test_a_start_without_the_flag_is_reported_until_one_with_it(node, agent):

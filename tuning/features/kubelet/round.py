@@ -6,15 +6,16 @@ import posixpath
 from collections.abc import Sequence
 
 from tuning.features.contract import Step
-from tuning.host.kubelet.discovery import Start, last_start
+from tuning.host.kubelet.discovery import Start, discover, last_start
 from tuning.model import layout
-from tuning.model.kube.kubelet_config import merge_layers, own_fields
+from tuning.model.kube.kubelet_config import configured, merge_layers, own_fields
 from tuning.model.setting import Target
 
 
 class KubeletStep(Step):
     _stamp: object = None  # of the copy that each start of kubelet makes
     _start: Start | None = None
+    _runs_the_same: bool | None = None  # as it would with today's drop-in
 
     def audit(self, stuck: Sequence[Target]) -> list[str]:
         machine = self.round.machine
@@ -25,16 +26,25 @@ class KubeletStep(Step):
         if not (drop_in and machine.exists(layout.STARTED_DROP_INS)):
             return []
         if stamp != self._stamp or self._start is None:
-            self._stamp, self._start = stamp, last_start(machine)
+            self._stamp, self._start, self._runs_the_same = stamp, last_start(machine), None
         folder = posixpath.dirname(drop_in.target.name)
         if self._start and self._start.config_dir != folder:
             return [f"kubelet started without --config-dir={folder}; run `nodetune apply`"]
-        if machine.read(f"{layout.STARTED_DROP_INS}/{layout.KUBELET_DROP_IN}") != drop_in.value:
+        started = machine.read(f"{layout.STARTED_DROP_INS}/{layout.KUBELET_DROP_IN}")
+        if started != drop_in.value and not self._differs_in_text_alone():
             return [
                 f"kubelet did not start with today's {drop_in.target.name}; `nodetune verify` "
                 "says whether it needs a restart"
             ]
         return self._overridden(self._start) if self._start else []
+
+    def _differs_in_text_alone(self) -> bool:
+        """An apply restarts no kubelet for a field that it writes with the value in force."""
+        if self._runs_the_same is None:
+            kubelet = discover(self.round.machine, self.round.ledger, []).kubelet
+            wanted = configured(kubelet, own_fields(self.round.desired))
+            self._runs_the_same = kubelet.running == wanted
+        return self._runs_the_same
 
     def _overridden(self, start: Start) -> list[str]:
         ours = own_fields(self.round.desired)

@@ -153,6 +153,18 @@ def test_a_pod_that_no_round_places_is_awaited_once_and_starts_unchanged(idle):
     assert idle.hurried == 1
 
 
+def test_waits_in_vain_do_not_add_up(idle, monkeypatch):
+    idle.runtime.greet(timeout_millis=20)
+    idle.is_stuck, waits = True, []
+    monkeypatch.setattr(idle.plugin._news, "wait_for", lambda _, seconds: waits.append(seconds))
+    for name in "abcde":
+        idle.runtime.create(name)
+    idle.admit(manifest("web"))
+    idle.round()
+    idle.runtime.create("f")
+    assert [each > 0 for each in waits] == [True, True, True, False, False, True]
+
+
 def test_with_the_api_away_nothing_is_awaited_and_known_pods_are_placed(bench):
     bench.admit(with_containers("db", "app", SIZES))
     bench.round(api_is_up=False)

@@ -70,6 +70,19 @@ def test_an_idle_period_writes_nothing(node, api, service):
     assert (node.steps, api.writes) == ([], [])
 
 
+@pytest.mark.parametrize("change", [{"agent_events": True}, {"agent_period": 5}])
+def test_an_apply_ends_the_wait_of_a_slow_poll(node, service, change):
+    slow = replace(FULL, agent_events=False, agent_period=300)
+    node.apply(slow)
+    service.step(True)
+    assert service._watch.step() == 300
+    service.step(True)
+    assert not service._watch._hurry.is_set()
+    node.apply(replace(slow, **change))
+    service.step(True)
+    assert service._watch._hurry.is_set()
+
+
 def test_a_resync_does_not_cancel_the_second_look(node, service):
     assert service.step(False) == 5
     node.sleep(4.75)

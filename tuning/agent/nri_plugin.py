@@ -28,6 +28,7 @@ log = logging.getLogger("nodetune")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _PATIENCE = 0.75  # of the runtime's, which drops a plugin that is late
 _MOST_AWAITED = 256
+_MOST_TIMEOUTS = 3  # with no news of pods; more could add up to kubelet's own deadline
 
 
 def adjustment(
@@ -56,12 +57,15 @@ class NriPlugin:
         self._peer: socket.socket | None = None
         self._patience = nri.DEFAULT_TIMEOUT * _PATIENCE
         self._awaited: dict[tuple[str, object], None] = {}
+        self._timeouts = 0
         self._quotas: dict[tuple[str, str], nri.Container] = {}
         self._error = ""
         self.is_connected = False
 
     def offer(self, status: AgentStatus) -> None:
         with self._news:
+            if status.pods != self._status.pods:
+                self._timeouts = 0
             self._status = status
             self._news.notify_all()
             if self._peer and not self._is_wanted():
@@ -170,7 +174,9 @@ class NriPlugin:
             if not is_settled() and key not in self._awaited:
                 self._awaited = dict.fromkeys([*self._awaited, key][-_MOST_AWAITED:])
                 self._hurry()
-                if not self._news.wait_for(is_settled, self._patience):
+                patience = self._patience if self._timeouts < _MOST_TIMEOUTS else 0
+                if not self._news.wait_for(is_settled, patience):
+                    self._timeouts += 1
                     log.warning("pod %r was not placed in time for its first container", uid)
 
     def _record_quota(self, container: nri.Container, status: AgentStatus) -> None:

@@ -149,6 +149,7 @@ class Service:
             if not self._agent.round(pods, not is_resync, self._node_watch.facts):
                 self._report_stale_samples(pods, api_is_up)
                 return None
+            self._watch.notice_period()
             if is_resync:
                 self._resynced_at = now
             if has_news and self._intent.agent_events:

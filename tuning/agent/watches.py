@@ -38,6 +38,7 @@ class PodWatch:
         self._version, self._must_list, self._cache_keeps_up = "", True, True
         self._backoff = Backoff(FIRST_PAUSE)
         self._hurry = threading.Event()
+        self._period: float | None = None  # of the poll that is being waited for
         self.pods: tuple[Pod, ...] | None = None
         self.error: str | None = "not connected yet"
 
@@ -50,9 +51,15 @@ class PodWatch:
         if self.error or self._poll_period():
             self._hurry.set()
 
+    def notice_period(self) -> None:
+        """An apply may have turned events on, or shortened the period, during a long wait."""
+        if self._period not in (None, self._poll_period()):
+            self._hurry.set()
+
     def step(self) -> float:
         """List if need be, and watch until the stream ends. Returns the seconds to wait."""
-        period, started = self._poll_period(), time.monotonic()
+        period = self._period = self._poll_period()
+        started = time.monotonic()
         try:
             api = self._connect()
             if self._must_list or period:

@@ -225,6 +225,7 @@ def test_a_pool_that_goes_is_withdrawn_once_no_pod_holds_it(lab, before):
     lab.delete_pods()
     lab.nodetune("apply", PROFILE)
     becomes(lambda: offers(lab), OFFERS)
-    assert lab.nodetune("remove")["warnings"] == []
+    (warning,) = lab.nodetune("remove")["warnings"]
+    assert warning.startswith("The Node will offer no pools")
     assert lab.state() == before
     assert "nodetune" not in lab.ssh(f"ls {PLUGINS}")

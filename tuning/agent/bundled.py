@@ -13,10 +13,11 @@ from tuning.engine import diff
 from tuning.engine.converge import Terms, converge, plan_on_terms
 from tuning.engine.planner import Plan
 from tuning.engine.probe import probe
+from tuning.features.follow import ownership
 from tuning.host import store, systemd
 from tuning.host.machine import Machine, describe
 from tuning.model import codec
-from tuning.model.errors import HostError, InputError
+from tuning.model.errors import HostError, InputError, refusal
 from tuning.model.idset import format_list
 from tuning.model.intent import Intent
 from tuning.model.kernel import BootIntent
@@ -64,6 +65,8 @@ def _parser(name: str, intent: Intent) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(os.path.basename(name), None, purpose, allow_abbrev=False)
     parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     parser.add_argument("--allow", choices=["drain"], help="go on, although pods may be harmed")
+    purpose = "go on, although the node follows the cluster"
+    parser.add_argument("--take-over", action="store_true", help=purpose)
     purpose = "only install, under ROOT or /; the image tunes itself at each boot"
     parser.add_argument("--image", nargs="?", const="/", type=_folder, metavar="ROOT", help=purpose)
     return parser
@@ -99,17 +102,30 @@ def _prepare_image(root: Path, intent: Intent, program: bytes, is_dry: bool) -> 
 def _tune(machine: Machine, intent: Intent, program: bytes, options: argparse.Namespace) -> int:
     terms = Terms(allow_drain=bool(options.allow), preview=_show_plan)
     if options.dry_run:
+        intent = _as_owned(machine, intent, options.take_over)
         snapshot, live = probe(machine, intent=intent)
         _show_plan(plan_on_terms(intent, snapshot, program, terms), snapshot, live)
         _say(["Nothing was changed."])
         return DONE
     with store.locked(machine, serve.LOCK_PATIENCE):
-        outcome = converge(machine, program, intent, terms)
+        outcome = converge(machine, program, _as_owned(machine, intent, options.take_over), terms)
     if outcome.awaits_reboot:
         warnings = (*outcome.warnings, "A reboot is pending.")
         outcome = replace(outcome, result=Result.PENDING, warnings=warnings)
     _say(_outcome_lines(outcome))
     return _CODES.get(outcome.result, FAILED)
+
+
+def _as_owned(machine: Machine, intent: Intent, takes_over: bool) -> Intent:
+    journal = store.load_journal(machine)  # its change is about to be undone
+    held = (journal.ledger if journal else store.load_ledger(machine)).current.intent
+    if takes_over or not (held and held.follow):
+        return intent
+    if intent.follow is None:
+        raise refusal("", ownership.owner(held.follow), ownership.TAKE_OVER)
+    intent = ownership.under_new_bounds(held, intent)
+    _say([f"  ! {note}" for note in ownership.notes(intent)])
+    return intent
 
 
 def _show_plan(plan: Plan, snapshot: Snapshot, live: Live) -> None:

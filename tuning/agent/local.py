@@ -137,12 +137,15 @@ def _more_than_disks(plan: Plan, snapshot: Snapshot, live: Live) -> str | None:
     return None
 
 
-def set_paused(machine: Machine, paused: bool) -> Outcome:
-    if machine.exists(store.PAUSED) == paused:
-        return Outcome(Result.UNCHANGED)
-    if paused:
+def set_paused(machine: Machine, paused: bool, by: str = "") -> Outcome:
+    """`by` is empty for the node's owner, whose pause nobody else ends."""
+    holder = machine.read(store.PAUSED)
+    if by and holder not in (None, by):
+        refusal = "its owner paused it\nResume it over SSH, or with `nodetune-node resume`."
+        return Outcome(Result.UNCHANGED) if paused else Outcome(Result.SKIPPED, refusal)
+    if paused and holder != by:
         stored_intent(machine, store.load_ledger(machine))
-        machine.write(store.PAUSED, "")
-    else:
+        machine.write(store.PAUSED, by)
+    elif not paused:
         machine.delete(store.PAUSED)
-    return Outcome(Result.CHANGED)
+    return Outcome(Result.UNCHANGED if (holder is not None) == paused else Result.CHANGED)

@@ -34,6 +34,7 @@ _COMMANDS = {
     "withhold": "offer no new batch capacity (run by systemd when the agent stops)",
     "disks": "follow disks that have come or gone (run by the agent)",
     "repair": "repair the kernel's knobs and arguments (run by the agent)",
+    "follow": "take the published profile, or answer the cluster (run by the agent)",
     "settle": "undo an interrupted change",
     "serve": "answer one request on standard input (run by the controller)",
 }
@@ -118,6 +119,10 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
     if machine.exists(store.JOURNAL) and not archive.startswith("/proc/"):
         _continue_from_a_copy(program)
     _outlive_the_terminal()
+    if arguments.command == "follow":
+        from tuning.agent import node_requests
+
+        return _report(node_requests.run(machine, program))
     with store.locked(machine, serve.LOCK_PATIENCE):
         if arguments.command == "settle":
             is_undone = Transaction(machine, program).settle()

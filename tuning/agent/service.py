@@ -36,6 +36,7 @@ from tuning.model.kube.heartbeat import HEARTBEAT_SECONDS
 from tuning.model.kube.pod import Pod
 
 if TYPE_CHECKING:
+    from tuning.agent.follower import Follower
     from tuning.features.reporting.device_reader import DeviceReader
 
 log = logging.getLogger("nodetune")
@@ -87,6 +88,8 @@ class Service:
         self._watch = PodWatch(connect, self._wake, self._poll_period)
         self._node_watch = NodeWatch(connect, self._wake)
         self._nri = NriPlugin(machine, self._hurry, self._wake)
+        self._connect = connect
+        self._follower: Follower | None = None
         self._pinning: Pinning | None = None
         self._publisher, self._exporter = Publisher(connect), Exporter(machine)
         self._folders: FolderWatch | None = None
@@ -144,7 +147,8 @@ class Service:
         is_resync = now >= self._resynced_at + self._intent.agent_period
         api_is_up = self._watch.error is None  # first, or it could vouch for older pods
         beats = api_is_up and now >= self._beat_at  # an agent that sees no pods vouches for nothing
-        if has_news or is_resync or beats or now >= self._settle_at:
+        is_following = self._follower and self._follower.has_news()
+        if has_news or is_resync or beats or is_following or now >= self._settle_at:
             pods = self._watch.pods
             if not self._agent.round(pods, not is_resync, self._node_watch.facts):
                 self._report_stale_samples(pods, api_is_up)
@@ -163,7 +167,8 @@ class Service:
                 self._publisher.beat(now)
         beat_at = self._beat_at if api_is_up else math.inf
         next_at = min(self._resynced_at + self._intent.agent_period, self._settle_at, beat_at)
-        return next_at - self._machine.now()
+        patience = self._follower.patience() if self._follower else math.inf
+        return min(next_at - self._machine.now(), patience)
 
     def _report_stale_samples(self, pods: Sequence[Pod] | None, api_is_up: bool) -> None:
         """Nothing is sampled or suppressed while a transaction holds the lock."""
@@ -192,6 +197,12 @@ class Service:
         self._nri.offer(status)
         intent = status.desired.intent
         status = replace(status, nri_is_connected=self._nri.is_connected)
+        if intent and intent.follow and not self._follower:
+            from tuning.agent.follower import Follower
+
+            self._follower = Follower(self._machine, self._connect, self._wake)
+        if self._follower:
+            status = replace(status, follow=self._follower.step(status, self._node_watch.facts))
         if status != self._reported:
             self._reported, self._metrics = status, metrics(status)
             if intent is None:
@@ -200,6 +211,7 @@ class Service:
                 self._publisher.offer(report.node_report(status), report.events(status))
         pinning, node = self._agent.pinning(), self._node_watch.facts
         self._publisher.notice_zeroed(node.zeroed if node else ())
+        self._publisher.notice_node(node.uid if node else "")
         if pinning and node and node.devices:
             devices = self._devices.read(status.desired.kubelet_root, node.devices)
             pinning = replace(pinning, devices=devices)

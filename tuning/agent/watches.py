@@ -85,7 +85,7 @@ class PodWatch:
                 log.warning("pods cannot be watched, and stay where they are: %s", describe(error))
                 self.error = describe(error)
                 self._on_change()
-        return _pause_after(started, self._backoff)
+        return pause_after(started, self._backoff)
 
     def _list(self, api: KubeApi) -> None:
         """Never from any version: a pod that a stale list lacks would lose its CPUs."""
@@ -178,7 +178,7 @@ class NodeWatch:
             if describe(error) != self._error:
                 self._error = describe(error)
                 log.warning("the Node cannot be watched, and its reservation stays: %s", error)
-        return _pause_after(started, self._backoff)
+        return pause_after(started, self._backoff)
 
     def _take(self, event: dict[str, Any]) -> None:
         node, self._error = event["object"], ""
@@ -189,7 +189,7 @@ class NodeWatch:
             self._on_change()
 
 
-def _pause_after(started: float, backoff: Backoff) -> float:
+def pause_after(started: float, backoff: Backoff) -> float:
     """Also after a clean end, or a server that ends every stream at once would be hammered."""
     if time.monotonic() - started > 2 * LONGEST_PAUSE:
         backoff.reset()

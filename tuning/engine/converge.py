@@ -34,6 +34,7 @@ class Terms:
     switched_off: bool = False
     # Sees the plan before anything is written. May give a reason to leave it pending.
     preview: Callable[[Plan, Snapshot, Live], str | None] | None = None
+    on_start: Callable[[], None] = lambda: None  # once nothing stands in the transaction's way
 
 
 def converge(
@@ -62,6 +63,7 @@ def converge(
         obstacle = terms.preview and terms.preview(planned, snapshot, live)
         if why := obstacle or (not terms.allow_drain and drain_refusal(changes)):
             return Outcome(Result.PENDING, why, tuple(changes))
+        terms.on_start()
         return transaction.run(planned.desired, snapshot, live, bool(order and order.is_rollback))
 
     outcome = attempt()

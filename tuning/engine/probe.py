@@ -32,7 +32,7 @@ from tuning.model.pod_scheme import PodScheme, is_pod_group
 from tuning.model.setting import MISSING, Kind, Target
 from tuning.model.snapshot import SNAPSHOT_VERSION, FlagHome, Kubelet, Snapshot, System
 
-BOOT_ID = "/proc/sys/kernel/random/boot_id"
+BOOT_ID = layout.BOOT_ID
 
 
 def probe(

@@ -44,6 +44,7 @@ FEATURES = (
     Feature("pod_irqs", always=True),  # the checkpoint may ask for it, while the API is away
     Feature("kubelet", always=True),  # after the kernel, whose huge pages it counts
     Feature("units", always=True),  # after all that set cgroup values, which it keeps
+    Feature("follow", lambda intent: intent.follow is not None),
     Feature("reporting", always=True),
 )
 EVERY_FEATURE = tuple(each.name for each in FEATURES)

@@ -14,6 +14,7 @@ from tuning.host.machine import Machine
 from tuning.model import codec, layout
 from tuning.model.allocation import Reservation
 from tuning.model.errors import HostError
+from tuning.model.follow import Attempt
 from tuning.model.formats import NewerFormatError
 from tuning.model.kube.placement import Checkpoint, Partitions
 from tuning.model.ledger import Desired, Ledger
@@ -27,6 +28,7 @@ GUARD_PROGRAM = "/run/nodetune.guard"
 CHECKPOINT = f"{layout.STATE_DIR}/pods.json"
 PARTITIONS = "/run/nodetune.partitions"  # like the cgroups, it ends with the boot
 RESERVATION = f"{layout.STATE_DIR}/reservation.json"
+ATTEMPT = f"{layout.STATE_DIR}/follow.json"
 PAUSED = f"{layout.STATE_DIR}/paused"
 
 T = TypeVar("T")
@@ -111,6 +113,14 @@ def load_reservation(machine: Machine, desired: Desired) -> Reservation:
 
 def save_reservation(machine: Machine, reservation: Reservation) -> None:
     machine.write(RESERVATION, codec.to_json(reservation), 0o600)
+
+
+def load_attempt(machine: Machine) -> Attempt | None:
+    return load(machine, ATTEMPT, Attempt)
+
+
+def save_attempt(machine: Machine, attempt: Attempt) -> None:
+    machine.write(ATTEMPT, codec.to_json(attempt), 0o600)
 
 
 def load_journal(machine: Machine) -> Journal | None:

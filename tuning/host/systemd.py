@@ -68,11 +68,13 @@ def reload(machine: Machine) -> None:
     machine.run("systemctl", "daemon-reload")
 
 
-def run_outside(machine: Machine, command: str) -> None:
+def run_outside(machine: Machine, command: str) -> bool:
     """In a unit of its own: outside the agent's sandbox, and free to restart the agent."""
     line = (sys.executable, "-I", layout.PROGRAM, command)
     with contextlib.suppress(HostError):  # it may be running already
         machine.run("systemd-run", "--collect", f"--unit=nodetune-{command}", *line)
+        return True
+    return False
 
 
 def write_unconfined(machine: Machine, path: str, word: str) -> None:

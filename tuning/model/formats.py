@@ -28,6 +28,8 @@ Qos: rules traits resource_names use_defaults namespaces topology_policy
 Rule: pod_class pool annotations labels namespaces priority_classes resources
 Trait: name annotation json_key needs true_values
 Scheduler: pools
+Follow: namespace profile allow
+Attempt: version profile basis state why
 Colocation: batch suppression eviction
 Batch: cpu memory names window damping stale_after
 BatchRule: threshold policy most
@@ -70,10 +72,13 @@ PodRequest: uid name qos pod_class rule pool cpu_millis memory_bytes numa_bindin
 # Without a `version` key, a record is of version 1.
 VERSIONS = dict.fromkeys(
     ("Intent", "AgentConfig", "Ledger", "Journal", "Checkpoint", "Reservation", "Snapshot"), 1
-)
+) | {"Attempt": 1}
 
 KERNEL_ARGUMENT = r"[A-Za-z0-9_][A-Za-z0-9_.-]*(=[A-Za-z0-9_.,:/@+=-]+)?"
 SYSCTL_NAME = r"[a-z0-9_]+([./][A-Za-z0-9_-]+)+"
+NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+# Both a label's value and the end of a ConfigMap's name.
+PUBLISHED_NAME = r"(?=.{1,63}$)[a-z0-9]+((\.|-+)[a-z0-9]+)*"
 _CLASS = "system|dedicated|shared|reclaimed"
 _ALIGNMENT = "none|best-effort|restricted|single-numa-node"
 _NAME, _COUNT, _PERCENT = r"[A-Za-z0-9][\w.-]*", (0, math.inf), (0, 100)
@@ -112,6 +117,8 @@ _RULES: dict[str, Union[str, tuple[float, float]]] = {
     "Qos.resource_names": "cpu|millicpu|memory",
     "Qos.topology_policy": _ALIGNMENT,
     "Scheduler.threads_per_core": (1, 8),
+    "Follow.namespace": NAMESPACE,
+    "Follow.profile": PUBLISHED_NAME,
     "BatchRule.threshold": (0, 400),
     "BatchRule.policy": "usage|request|maxUsageRequest",
     "BatchRule.most": _PERCENT,

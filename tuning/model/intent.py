@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Optional
 
 from tuning.model.blkio import Latency, PodIoRules
+from tuning.model.follow import Follow
 from tuning.model.idset import IdSet
 from tuning.model.kernel import KernelIntent
 from tuning.model.quantity import MIB
@@ -250,6 +251,7 @@ class Intent:
     anchors: dict[str, Anchor] = field(default_factory=dict)  # by pool
     agent_nri: bool = True
     scheduler: Scheduler = Scheduler()
+    follow: Optional[Follow] = None
 
     @property
     def sized_pools(self) -> list[str]:

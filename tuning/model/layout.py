@@ -17,6 +17,7 @@ KUBELET_DROP_IN = "90-nodetune.conf"
 CONFIG_DIR = "/etc/kubernetes/kubelet.conf.d"  # given to a kubelet that has none
 EKS_CONFIG_DIR = "/etc/kubernetes/kubelet/config.json.d"
 STATE_DIR = "/var/lib/nodetune"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 LOCK = "/run/nodetune.lock"
 BOOTED = "/run/nodetune.booted"  # present once the ledger describes this boot
 STARTED_DROP_INS = "/run/nodetune-kubelet"  # the drop-ins as kubelet last read them

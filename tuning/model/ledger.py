@@ -43,6 +43,11 @@ class Ledger:
     originals: dict[str, str] = field(default_factory=dict)  # of volatile knobs, before nodetune
     made_directories: tuple[str, ...] = ()
     boot_keys: tuple[str, ...] = ()  # of our kernel arguments, and of those that a reboot will end
+    rolled_back: str = ""  # the published profile that a rollback left, until another goes in
+
+    @property
+    def follows(self) -> bool:
+        return bool(self.current.intent and self.current.intent.follow)
 
 
 @dataclass(frozen=True)

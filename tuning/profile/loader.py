@@ -147,6 +147,7 @@ def _intent(file: ProfileFile, name: str) -> Intent:
         scheduler=file.scheduler.to_intent(),
         colocation=file.colocation.to_intent(file.agent.period),
         kernel=file.kernel.to_intent(),
+        follow=file.follow.to_intent() if file.follow else None,
         name=name,
         options=dict(file.options()),
     )

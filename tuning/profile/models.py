@@ -9,6 +9,7 @@ from tuning.model.intent import REST, Amount, Anchor, Isolated, KubeletIntent, R
 from tuning.profile import values
 from tuning.profile.blkio_models import BlkioSection, PodIoSection
 from tuning.profile.colocation_models import ColocationSection
+from tuning.profile.follow_models import FollowSection
 from tuning.profile.kernel_models import KernelSection
 from tuning.profile.qos_models import PoolName, QosSection, TopologyPolicy
 from tuning.profile.section import Section
@@ -270,3 +271,4 @@ class ProfileFile(Section):
     kubelet: KubeletSection = KubeletSection()
     kernel: KernelSection = KernelSection()
     agent: AgentSection = AgentSection()
+    follow: Optional[FollowSection] = None

@@ -16,10 +16,12 @@ from tuning.host.kube.api import RefusedError
 from tuning.host.kube.backoff import Backoff
 from tuning.model.errors import HostError
 from tuning.model.kube.agent_status import Event
+from tuning.model.kube.heartbeat import HEARTBEAT_SECONDS
 
 log = logging.getLogger("nodetune")
 
-RECHECK_SECONDS = 60  # a Node that registers again has lost what we published
+RECHECK_SECONDS = 60  # while there are events, which may fall due
+_IDLE_SECONDS = 2 * HEARTBEAT_SECONDS  # each heartbeat checks the whole report
 RETRY_SECONDS = 5
 REPEAT_SECONDS = 1800  # events expire after an hour
 QUIET_SECONDS = 60  # between two events of one kind about one object
@@ -62,6 +64,7 @@ class Publisher:
         self._error, self._backoff = "", Backoff(RETRY_SECONDS)
         self._round_at: float | None = None
         self._zeroed: Sequence[str] = ()
+        self._node_uid = ""
         self._topology: dict[str, Any] | None = None
         self._topology_publisher = TopologyPublisher()
 
@@ -82,6 +85,12 @@ class Publisher:
             self._changed.set()
         self._zeroed = resources
 
+    def notice_node(self, uid: str) -> None:
+        """A Node that registers again has lost what we published."""
+        if uid != self._node_uid:
+            self._changed.set()
+        self._node_uid = uid
+
     def beat(self, round_at: float) -> None:
         """However late or often it is written, a heartbeat bears the time of this round."""
         self._round_at = round_at
@@ -98,7 +107,8 @@ class Publisher:
     def _wait(self) -> None:
         if not self._error:
             self._backoff.reset()
-        self._backoff.wait(self._backoff.pause() if self._error else RECHECK_SECONDS, self._changed)
+        calm = RECHECK_SECONDS if self._wanted and self._wanted[1] else _IDLE_SECONDS
+        self._backoff.wait(self._backoff.pause() if self._error else calm, self._changed)
 
     def step(self, now: float) -> None:
         round_at, wanted = self._round_at, self._wanted

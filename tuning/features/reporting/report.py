@@ -12,6 +12,7 @@ from tuning.features.pods.capacity import (
 )
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
+from tuning.model.follow import IN_FORCE, UPDATING, FollowStatus
 from tuning.model.intent import Intent
 from tuning.model.kube.agent_status import AgentStatus, Event
 from tuning.model.kube.node_status import NodeStatus
@@ -40,6 +41,12 @@ def profile_label(intent: Intent) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "-", intent.name)[:63].strip("-_.") or "unnamed"
 
 
+def profile_hash(intent: Intent) -> str:
+    """The same for a published profile and for each node that runs it."""
+    follow = None if intent.follow and intent.follow.source else intent.follow
+    return codec.digest(replace(intent, name="", follow=follow))[:12]
+
+
 def node_report(status: AgentStatus) -> NodeReport:
     intent, allocation = status.desired.intent, status.desired.allocation
     if intent is None:
@@ -48,7 +55,7 @@ def node_report(status: AgentStatus) -> NodeReport:
     reclaiming = status.reclaiming
     return NodeReport(
         profile=profile_label(intent),
-        profile_hash=codec.digest(replace(intent, name=""))[:12],
+        profile_hash=profile_hash(intent),
         condition={"type": CONDITION, "status": verdict, "reason": reason, "message": message},
         isolated_cpus=advertised_isolated_cpus(status.desired, status.pods or ()),
         may_shrink=status.api_is_up,
@@ -59,6 +66,7 @@ def node_report(status: AgentStatus) -> NodeReport:
             figures=reclaiming.figures,
             sampled_at=reclaiming.sampled_at,
             has_heartbeat=True,
+            follow=status.follow,
         ),
         offers=reclaiming.offers,
         held=held_batch(status.pods or ()),
@@ -80,7 +88,15 @@ def _verdict(status: AgentStatus) -> tuple[str, str, str]:
     for reason in filter(troubles.get, troubles):
         texts = (text for each in troubles.values() for text in each)
         return "False", reason, "; ".join(texts)[:1000]
+    if (follow := status.follow) and follow.state != IN_FORCE:
+        verdict = "Unknown" if follow.state == UPDATING else "False"
+        return verdict, f"Profile{follow.state}", _not_in_force(follow)
     return "True", "Tuned", "The profile is in force."
+
+
+def _not_in_force(follow: FollowStatus) -> str:
+    name = f"The profile {follow.wanted}" if follow.wanted else "The wanted profile"
+    return f"{name} is not in force: {follow.why.rstrip('.')}. The node keeps the one that it has."
 
 
 def events(status: AgentStatus) -> list[Event]:
@@ -112,6 +128,8 @@ def events(status: AgentStatus) -> list[Event]:
             for problem in filter(None, [status.reservation_problem])
         ],
     }
+    if (follow := status.follow) and follow.state not in (IN_FORCE, UPDATING):
+        about_node[f"Profile{follow.state}"] = [_not_in_force(follow)]
     found += status.reclaiming.evictions
     # One for each reason, because that is how they are rate-limited.
     return found + [

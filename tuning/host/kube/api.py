@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from tuning.host.kube.connection import server_time
 from tuning.host.kube.credentials import Credentials
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
@@ -127,6 +128,23 @@ class KubeApi:
         with self._call("GET", self._node_path) as response:
             return node_facts(json.load(response))
 
+    def get_node(self) -> tuple[dict[str, Any], float]:
+        """With the server's time."""
+        with self._call("GET", self._node_path) as response:
+            return json.load(response), server_time(response.getheader("Date"))
+
+    def patch_node(self, metadata: dict[str, Any]) -> None:
+        self.request("PATCH", self._node_path, {"metadata": metadata})
+
+    def read_config_map(self, namespace: str, name: str) -> tuple[dict[str, Any] | None, str]:
+        """As a list, since that gives a version to watch from even where it is absent."""
+        with self._call("GET", _config_map_path(namespace, name)) as response:
+            page = json.load(response)
+            return next(iter(page["items"] or ()), None), page["metadata"]["resourceVersion"]
+
+    def watch_config_map(self, namespace: str, name: str, version: str) -> Iterator[dict[str, Any]]:
+        return self._watch(_config_map_path(namespace, name), version, lambda: None)
+
     @property
     def _node_path(self) -> str:
         return f"nodes/{quote(self.node_name)}"
@@ -149,6 +167,11 @@ class KubeApi:
                     wait = (status.get("details") or {}).get("retryAfterSeconds")
                     _require_success(status.get("code", 500), status.get("message", ""), wait)
                 yield event
+
+
+def _config_map_path(namespace: str, name: str) -> str:
+    query = urlencode({"fieldSelector": f"metadata.name={name}"})
+    return f"namespaces/{quote(namespace)}/configmaps?{query}"
 
 
 def _require_success(status: int, reason: str, retry_after: object) -> None:

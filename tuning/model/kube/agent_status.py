@@ -6,6 +6,7 @@ from typing import Optional
 
 from tuning.model.allocation import Reservation
 from tuning.model.blkio import IoProblem
+from tuning.model.follow import FollowStatus
 from tuning.model.kube.node_status import Figure
 from tuning.model.kube.placement import Placement
 from tuning.model.kube.pod import Pod
@@ -49,6 +50,7 @@ class AgentStatus:
     in_place: frozenset[str] = frozenset()  # the pods whose own cgroups a round has set up
     nri_is_connected: bool = False
     ledger_stamp: object = None  # of the ledger that `desired` was read from
+    follow: Optional[FollowStatus] = None
 
     @property
     def unplaced(self) -> list[Placement]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Optional
 
 from tuning.model import codec
 from tuning.model.allocation import RESERVATION_ANNOTATION
+from tuning.model.follow import WANTED_LABEL, FollowStatus, open_request
 from tuning.model.idset import EMPTY, IdSet
 from tuning.model.intent import BATCH_RESOURCES, ISOLATED_RESOURCE, is_pool_resource
 from tuning.model.quantity import parse_bytes, parse_millis
@@ -42,6 +43,7 @@ class NodeStatus:
     figures: tuple[Figure, ...] = ()
     sampled_at: str = ""  # of the figures, in RFC 3339
     has_heartbeat: bool = False  # the first release's agent sends none
+    follow: Optional[FollowStatus] = None
 
 
 def status_text(node: dict[str, Any]) -> str | None:
@@ -84,6 +86,9 @@ class NodeFacts:
     devices: dict[str, str] = field(default_factory=dict)  # capacity, where none is unhealthy
     zeroed: tuple[str, ...] = ()  # those of our resources that stand at 0
     advertised: Optional[dict[str, int]] = None  # allocatable pools and isolated CPUs, once known
+    wanted_profile: Optional[str] = None  # by its label
+    open_request: str = ""
+    uid: str = ""
 
 
 def _is_ours(resource: str) -> bool:
@@ -102,7 +107,7 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
         max(0, parse(capacity.get(name, "0")) - parse(allocatable.get(name, "0")))
         for name, parse in (("cpu", parse_millis), ("memory", parse_bytes))
     )
-    annotations = node["metadata"].get("annotations", {})
+    labels, annotations = (node["metadata"].get(key, {}) for key in ("labels", "annotations"))
     pages = (parse_bytes(size) for name, size in capacity.items() if name.startswith("hugepages-"))
     ours = published_status(node).resources
     healthy = (name for name in capacity if capacity[name] == allocatable.get(name) != "0")
@@ -115,4 +120,7 @@ def node_facts(node: dict[str, Any]) -> NodeFacts:
         {name: capacity[name] for name in healthy if may_be_device(name) and name not in ours},
         tuple(name for name in (*ours, *filter(_is_ours, capacity)) if capacity.get(name) == "0"),
         advertised if allocatable else None,
+        labels.get(WANTED_LABEL),
+        open_request(labels, annotations),
+        node["metadata"].get("uid", ""),
     )

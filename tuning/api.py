@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tuning.engine import diff, planner
 from tuning.features.cpu.allocate import allocate as allocate_intent
+from tuning.features.follow.ownership import as_owned
 from tuning.fleet.offline.examine import Snapshots
 from tuning.fleet.packaging.program import node_digest
 from tuning.model.allocation import Allocation
@@ -45,7 +46,8 @@ def allocate(profile: Profile, machine: Snapshot) -> Allocation:
 def plan_machine(profile: Profile, machine: Snapshot) -> MachinePlan:
     """As `nodetune plan --machine` does."""
     try:
-        plan = planner.plan(profile.intent, machine, node_digest())
+        intent, digest = as_owned(profile.intent, machine, node_digest())
+        plan = planner.plan(intent, machine, digest)
         check_kubelet_drop_in(plan.desired)
         if plan.conflicts:
             raise InputError(*plan.conflicts)

@@ -123,9 +123,9 @@ def _as_owned(machine: Machine, intent: Intent, takes_over: bool) -> Intent:
         return intent
     if intent.follow is None:
         raise refusal("", ownership.owner(held.follow), ownership.TAKE_OVER)
-    intent = ownership.under_new_bounds(held, intent)
-    _say([f"  ! {note}" for note in ownership.notes(intent)])
-    return intent
+    owned = ownership.under_new_bounds(held, intent)
+    _say([f"  ! {note}" for note in ownership.notes(intent, owned)])
+    return owned
 
 
 def _show_plan(plan: Plan, snapshot: Snapshot, live: Live) -> None:

@@ -103,7 +103,9 @@ class Follower:
 
     def has_news(self) -> bool:
         is_waiting = self._start_at != math.inf
-        return is_waiting and (self._machine.now() >= self._start_at or self._stamps() != self._seen)
+        return is_waiting and (
+            self._machine.now() >= self._start_at or self._stamps() != self._seen
+        )
 
     def step(self, status: AgentStatus, node: NodeFacts | None) -> FollowStatus | None:
         """After each round."""

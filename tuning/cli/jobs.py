@@ -85,6 +85,8 @@ def examined_offline(
     may_refer = goal is not Goal.SNAPSHOT  # or a copy would pass for a host's own
     hosts = [host for host in hosts if may_refer or not host.is_stand_in]
     jobs = jobs_for(hosts, goal, False)
+    for job in jobs:
+        job.takes_over = target.takes_over
     paths = [target.snapshot_of(host.name) for host in hosts]
     earlier = baseline.profiles if baseline else {}
     shared: dict[str, Snapshot] = {}

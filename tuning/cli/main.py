@@ -22,6 +22,7 @@ _MODULES = {
     "changing": ("apply", "deploy", "rollback", "remove", "pause", "resume"),
     "bundle": ("bundle",),
     "manifests": ("manifests",),
+    "publish": ("publish",),
     "status": ("status",),
     "fit": ("fit",),
     "importing": ("import",),

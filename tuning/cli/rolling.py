@@ -13,12 +13,13 @@ from tuning.cli.output import Output
 from tuning.cli.rollout_options import Choices
 from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.rollout import runs, unchecked
+from tuning.fleet.rollout import runs
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.engine import Rollout
-from tuning.fleet.rules import Share
+from tuning.fleet.rollout.records import Records
+from tuning.fleet.rules import Rules, Share
+from tuning.fleet.transport.base import FleetTransport
 from tuning.fleet.transport.link import address_of
-from tuning.fleet.transport.session import Session
 from tuning.fleet.transport.ssh import host_data
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.fleet.views import plan as display
@@ -30,27 +31,26 @@ from tuning.model.wire import Result
 _EVERY_HOST = Share(100, is_percent=True)
 
 
-def _unchecked_among(hosts: Sequence[Host]) -> list[str]:
-    addresses = {host.name: address_of(host.name, host_data(host)) for host in hosts}
-    return list(unchecked.find(addresses))
-
-
 class Rolling:
     def __init__(
-        self, hosts: Sequence[Host], session: Session, choices: Choices, output: Output
+        self, hosts: Sequence[Host], session: FleetTransport, choices: Choices, output: Output
     ) -> None:
         self._session, self._choices, self._output = session, choices, output
         self._clusters = {
             host.name: (choices.kubeconfig or host.kubeconfig, choices.context or host.context)
             for host in ([] if choices.no_cluster else hosts)
         }
-        self._is_interrupted = False
+        self._records, self._is_interrupted = Records(), False
         self._missing: list[str] = []
+
+    def _unchecked_among(self, hosts: Sequence[Host]) -> list[str]:
+        addresses = {host.name: address_of(host.name, host_data(host)) for host in hosts}
+        return list(self._records.marks(addresses))
 
     def leave_out(self, by_choice: Sequence[Host], by_plan: Sequence[Host]) -> None:
         """A saved plan drops the hosts that failed, so it is no choice to go on without them."""
-        self._output.tell(rollout_display.left_out_lines(_unchecked_among(by_choice)))
-        self._missing = _unchecked_among(by_plan)
+        self._output.tell(rollout_display.left_out_lines(self._unchecked_among(by_choice)))
+        self._missing = self._unchecked_among(by_plan)
 
     def carry_out(self, goal: Goal, jobs: list[Job], undo_on_failure: bool) -> int:
         output, choices = self._output, self._choices
@@ -93,9 +93,8 @@ class Rolling:
         """The run's id, if it touched a host, and why it stopped, if it did."""
         planned = [job for job in jobs if job.found.plan]
         plans = {(job.name, self._session.address(job)): job.transition for job in planned}
-        run = runs.resumed_or_new(goal, plans)
-        rules = self._choices.rules
-        rollout = Rollout(jobs, nodes, self._session, rules, run, self._tell, self._missing)
+        run = self._records.resumed_or_new(goal, plans)
+        rollout = self._rollout(jobs, nodes, self._choices.rules, run, self._missing)
         if not rollout.blockers:
             self._output.tell(rollout_display.outline_lines(rollout))
             if not self._confirmed(len(rollout.updates)):
@@ -125,6 +124,16 @@ class Rolling:
             self._output.show([f"To undo the run, with the same target: {command}"])
         return run.id if rollout.updates and run.hosts else None, stopped
 
+    def _rollout(
+        self,
+        jobs: list[Job],
+        nodes: dict[str, NodeHandle],
+        rules: Rules,
+        run: runs.Run,
+        missing: Sequence[str] = (),
+    ) -> Rollout:
+        return Rollout(jobs, nodes, self._session, rules, run, self._tell, missing, self._records)
+
     def _go(self, rollout: Rollout, run: runs.Run, verb: str, is_whole: bool) -> None:
         names = list(rollout.updates)
         run.lock()
@@ -153,6 +162,7 @@ class Rolling:
                 may_sudo=job.may_sudo,
                 allow_reboot=job.allow_reboot,
                 undoes=run.hosts[name].transition,
+                through_cluster=job.through_cluster,
             )
             for name, job in done.items()
         ]
@@ -160,8 +170,8 @@ class Rolling:
         rules = replace(
             self._choices.rules, canary=0, wave=_EVERY_HOST, max_failures=_EVERY_HOST, soak=0
         )
-        record = runs.Run(Goal.ROLLBACK)
-        rollout = Rollout(undoing, self._locate(undoing), self._session, rules, record, self._tell)
+        record = self._records.new_run(Goal.ROLLBACK)
+        rollout = self._rollout(undoing, self._locate(undoing), rules, record)
         rollout.control_plane.down |= down - {job.name for job in undoing if job.found.live}
         if rollout.updates:
             self._go(rollout, record, "Rolling back", is_whole=True)

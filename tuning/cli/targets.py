@@ -12,8 +12,10 @@ from typing import Any
 
 import click
 
+from tuning.cli.cluster_target import ClusterTarget, cluster_options
 from tuning.cli.options import Command, flag, path_option, taken, with_options
 from tuning.cli.output import Output
+from tuning.features.follow.ownership import HAND_OVER
 from tuning.fleet.inventory.formats import SNAPSHOTS, Warn, ansible_tree, inventory_home, read_hosts
 from tuning.fleet.inventory.hosts import Host, parse_host, select, with_default_profile
 from tuning.fleet.inventory.node_groups import NodeQuery, ask_cluster, record_path, recorded_nodes
@@ -58,6 +60,8 @@ class Target:
     machine: Path | None
     ask_sudo_password: bool = False
     more_inventories: tuple[Path, ...] = ()
+    cluster: ClusterTarget | None = None
+    takes_over: bool = False  # hosts that follow the cluster
     # Each host's inventory, once the hosts are read.
     origins: dict[str, Path] = field(default_factory=dict, init=False, compare=False)
     # What each selector found, once the hosts are read.
@@ -69,12 +73,15 @@ class Target:
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Target":
         """Takes its own out of a command's."""
+        cluster = ClusterTarget.from_options(options)
         given = taken(cls, options)
         by_file: dict[str, Path] = {}
         for path in given.pop("inventory"):
             by_file.setdefault(os.path.realpath(path), path)
         paths = tuple(by_file.values())
-        return cls(paths[0] if paths else None, **given, more_inventories=paths[1:])
+        return cls(
+            paths[0] if paths else None, **given, more_inventories=paths[1:], cluster=cluster
+        )
 
     @property
     def is_one_machine(self) -> bool:
@@ -110,6 +117,14 @@ class Target:
 
     def check(self) -> None:
         given = [self.host is not None, self.local, self.machine is not None]
+        if self.cluster:
+            if self.takes_over:
+                cause = "only the node's owner can take it over"
+                raise refusal("--take-over", cause, "Apply over SSH, or run a bundle there.")
+            if any([*given, self.inventory, self.offline, self.key, self.ask_sudo_password]):
+                fix = "Choose among its nodes with -l or --limit. It uses no SSH and no inventory."
+                raise refusal("--cluster", "more than one target is given", fix)
+            return
         if sum(given) + bool(self.inventory or self.limit or self.offline) > 1:
             fix = "Use one of -i, --host, --local and --machine. --limit and --offline go with -i."
             raise refusal("", "more than one target is given", fix)
@@ -145,6 +160,9 @@ class Target:
 
     def written_hosts(self, output: Output) -> list[Host]:
         """Those that --limit chooses, from files alone. Unrecorded Nodes get a stand-in."""
+        if self.cluster:
+            fix = "`nodetune status` shows each node's profile."
+            raise refusal("--cluster", "this command reads files alone", fix)
 
         def find_nodes(folder: Path, query: NodeQuery) -> Mapping[str, str] | None:
             return recorded_nodes(folder, query) if record_path(folder, query).exists() else None
@@ -168,6 +186,11 @@ class Target:
     def _read(self, find_nodes: FolderFinder, output: Output) -> list[Host]:
         if self.is_one_machine:
             return [_one_machine(self)]
+        if self.cluster:
+            use_gevent()
+            if note := self.cluster.following.note:
+                output.warn(f"{note}. {HAND_OVER}")
+            return [replace(host, profile=self.profile) for host in self.cluster.hosts()]
         if self.inventory is None and not DEFAULT_INVENTORY.exists():
             fix = "Use -i, --host, --local or --machine, or start with `nodetune init`."
             raise refusal("", f"no target is given, and there is no {DEFAULT_INVENTORY}", fix)
@@ -186,6 +209,11 @@ class Target:
         return list(everyone.values())
 
 
+take_over_option = flag(
+    "--take-over", "takes_over", help="Put this profile in place of one that a node follows."
+)
+
+
 def target_options(command: Command) -> Command:
     """Adds the TARGET options, and passes them on as one `target`."""
 
@@ -195,7 +223,7 @@ def target_options(command: Command) -> Command:
         target.check()
         return command(target=target, **options)
 
-    return with_options(gathered, _OPTIONS)
+    return with_options(gathered, [*_OPTIONS, *cluster_options(command)])
 
 
 def _one_machine(target: Target) -> Host:

@@ -168,7 +168,8 @@ def _job_from_host_data(profile: str | os.PathLike[str] | None, allow_drain: boo
         raise DeployError(str(error)) from None
     allowed = _setting("allow", lambda text: parse_words(text, (DRAIN, REBOOT))) or ()
     may_drain, may_reboot = allow_drain or DRAIN in allowed, REBOOT in allowed and name != "@local"
-    return Job(name, Goal.APPLY, loaded, may_drain, data.get("nodetune_sudo", True), may_reboot)
+    may_sudo, takes_over = data.get("nodetune_sudo", True), data.get("nodetune_take_over") is True
+    return Job(name, Goal.APPLY, loaded, may_drain, may_sudo, may_reboot, takes_over=takes_over)
 
 
 @functools.cache

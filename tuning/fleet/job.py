@@ -8,6 +8,7 @@ from typing import Any
 
 from tuning.engine import diff, planner
 from tuning.engine.verify import verify
+from tuning.features.follow import ownership
 from tuning.features.noise.report import NoiseReport, noise_report
 from tuning.features.pods.placements import Row, pod_rows
 from tuning.fleet.packaging.program import node_digest
@@ -109,6 +110,8 @@ class Job:
     may_sudo: bool
     allow_reboot: bool
     undoes: Transition | None  # for the rollback of one run: what that run did here
+    through_cluster: bool  # in place of SSH
+    takes_over: bool  # from the cluster, if the node follows it
     found: Findings
     state: JobState
 
@@ -121,11 +124,14 @@ class Job:
         may_sudo: bool = True,
         allow_reboot: bool = False,
         undoes: Transition | None = None,
+        through_cluster: bool = False,
+        takes_over: bool = False,
         **parts: Any,
     ) -> None:
         """`parts` are `found` and `state`, or any of their fields by name."""
         self.name, self.goal, self.profile, self.undoes = name, goal, profile, undoes
         self.allow_drain, self.may_sudo, self.allow_reboot = allow_drain, may_sudo, allow_reboot
+        self.through_cluster, self.takes_over = through_cluster, takes_over
         found = {key: parts.pop(key) for key in parts.keys() & Findings.__dataclass_fields__}
         self.found = replace(parts.pop("found", Findings()), **found)
         self.state = replace(parts.pop("state", JobState()), **parts)
@@ -160,7 +166,8 @@ class Job:
         if self.goal is Goal.ROLLBACK and not self._goes_back(snapshot):
             found.changes = []
         of_changes = diff.diff_warnings(found.changes, plan.desired, snapshot, live)
-        found.warnings += [*filter(None, [snapshot.note]), *plan.warnings, *of_changes]
+        of_owner = ownership.notes(self.profile.intent, plan.desired.intent) if self.profile else []
+        found.warnings += [*filter(None, [snapshot.note]), *of_owner, *plan.warnings, *of_changes]
         if live:
             found.checks = verify(plan.desired, snapshot, live, plan.conflicts)
         if not self.has_work:
@@ -187,14 +194,23 @@ class Job:
             return planner.plan_removal(snapshot)
         if self.undoes and not self._goes_back(snapshot):
             return planner.Plan(snapshot.ledger.current)
-        if self.profile is None:
-            return planner.plan_rollback(snapshot, node_digest())
-        intent, held = self.profile.intent, snapshot.ledger.current.intent
-        if self.goal is Goal.VERIFY and held == intent:
-            intent = held  # the same profile under another file name is no drift
+        digest = ownership.installed_digest(snapshot) if self.through_cluster else node_digest()
+        held = snapshot.ledger.current.intent
+        if self.profile:
+            intent = self.profile.intent
+        elif self.goal is Goal.VERIFY and held:
+            intent = replace(held, follow=None) if held.follow and held.follow.source else held
+        else:
+            if self.through_cluster:
+                ownership.require_same_bounds(snapshot.ledger)
+            return planner.plan_rollback(snapshot, digest)
+        if self.goal is Goal.VERIFY and held and intent == replace(held, follow=intent.follow):
+            intent = replace(intent, name=held.name)  # another file name is no drift
+        if not self.takes_over:
+            intent, digest = ownership.as_owned(intent, snapshot, digest)
         # A reservation that waits for an apply is one pending check, not drift in many values.
         applied = snapshot.ledger.current.reservation if self.goal is Goal.VERIFY else None
-        return planner.plan(intent, snapshot, node_digest(), reservation=applied)
+        return planner.plan(intent, snapshot, digest, reservation=applied)
 
     @property
     def is_switch(self) -> bool:
@@ -245,6 +261,10 @@ class Job:
     def refusal(self) -> Outcome | None:
         if self.found.snapshot and self.found.snapshot.paused:
             return Outcome(Result.SKIPPED, PAUSED_REFUSAL)
+        follow = self.found.snapshot and ownership.followed(self.found.snapshot)
+        is_plain = self.profile and not self.profile.intent.follow
+        if follow and is_plain and not (self.through_cluster or self.takes_over):
+            return Outcome(Result.SKIPPED, f"{ownership.owner(follow)}\n{ownership.TAKE_OVER}")
         why = None if self.allow_drain else diff.drain_refusal(self.found.changes)
         if why and (node := self.found.node):
             fix = f"Nothing was changed. Add `--allow drain`, and nodetune drains {node}."

@@ -1,6 +1,5 @@
 """`nodetune manifests`: what a cluster needs, on standard output."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import click
 import yaml
 
 from tuning.cli.documents import DONE
+from tuning.cli.kubernetes_yaml import manifests_text
 from tuning.cli.options import flag, format_option, path_option, taken
 from tuning.cli.output import Output
 from tuning.engine import planner
@@ -78,7 +78,7 @@ def manifests(no_crd: bool, output: Output, admission: bool = False, **options: 
         if given.profile is None:
             raise refusal("--admission", "the policies are made from a profile", "Add -p PROFILE.")
         objects = _for_admission(load_profile(given.profile), given, output)
-        text = yaml.dump_all(objects, Dumper=_BlockDumper, sort_keys=False, width=1 << 20)
+        text = manifests_text(objects)
     else:
         for name in filter(options.get, options):
             option = f"--{name.replace('_', '-')}"
@@ -89,15 +89,6 @@ def manifests(no_crd: bool, output: Output, admission: bool = False, **options: 
     output.show(text.splitlines())
     output.document(apiVersion="v1", kind="List", items=list(yaml.safe_load_all(text)))
     return DONE
-
-
-class _BlockDumper(yaml.SafeDumper):
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        if set("\n'") & set(value):
-            style = "|"
-        elif tag.endswith(":str") and re.fullmatch("[yYnN]|[-+.0-9].*", value):
-            style = "'"  # to kubectl, unlike PyYAML, n is false, and 1e3 and 08 are numbers
-        return super().represent_scalar(tag, value, style)
 
 
 def _for_admission(profile: Profile, given: _Admission, output: Output) -> list[Manifest]:

@@ -14,7 +14,7 @@ from tuning.cli.documents import DONE, WORK_REMAINS, error_code, exit_code
 from tuning.cli.jobs import examined_offline
 from tuning.cli.options import diff_option, flag, formats_option, path_option, verbose_option
 from tuning.cli.output import Output
-from tuning.cli.targets import Target, target_options
+from tuning.cli.targets import Target, take_over_option, target_options
 from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.inventory.node_groups import recorded_nodes
 from tuning.fleet.job import Goal, Job
@@ -34,6 +34,7 @@ _LISTS = {"env": set_lists.env, "values": set_lists.values}
 
 @click.command()
 @target_options
+@take_over_option
 @verbose_option
 @diff_option
 @flag("--check", help="Exit 3 if anything would change.")
@@ -55,7 +56,8 @@ def plan(
     verbose: bool = False,
 ) -> int:
     """Show the CPU map, the reasons and what would change."""
-    inventories = [] if target.is_one_machine else list(map(str, target.inventory_paths))
+    paths = () if target.is_one_machine or target.cluster else target.inventory_paths
+    inventories = list(map(str, paths))
     try:
         jobs, baseline = _planned(target, against, out, output)
     except (InputError, HostError) as error:

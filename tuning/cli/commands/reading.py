@@ -1,7 +1,7 @@
 """The commands that look at hosts and change nothing on them."""
 
 import contextlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from tuning.cli.options import flag, format_option, output_option, path_option
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
+from tuning.features.follow.ownership import ONLY_FOLLOW
 from tuning.features.pods.capacity import OVERSOLD
 from tuning.features.pods.placements import table_lines
 from tuning.fleet.inventory.node_groups import record_nodes, require_own_records
@@ -55,6 +56,8 @@ def topology(target: Target, output: Output) -> int:
 def snapshot(target: Target, folder: Path | None, output: Output) -> int:
     """Record hosts, for planning offline."""
     with examined(target, Goal.SNAPSHOT, output) as (jobs, _):
+        if target.cluster:
+            target = _with_groups(target, output)
         homes = {query: folder or home for query, home in target.node_folders.items()}
         require_own_records(homes)
         files = {
@@ -66,6 +69,14 @@ def snapshot(target: Target, folder: Path | None, output: Output) -> int:
     output.show(f"Wrote {path}" for path in [*files.values(), *groups])
     output.document(hosts=[{**host_entry(job), "file": files.get(job.name)} for job in jobs])
     return _finish(jobs, output)
+
+
+def _with_groups(target: Target, output: Output) -> Target:
+    """An offline plan takes its hosts from the inventory, so its selectors are recorded too."""
+    listed = replace(target, cluster=None, limit=(), profile=None)
+    if listed.inventory_path.exists():
+        listed.hosts(output)
+    return listed
 
 
 @click.command()
@@ -134,7 +145,7 @@ def verify(
     """Check the live state against the profile."""
     target.require_live("verify")
     with examined(target, Goal.VERIFY, output, noise=noise) as (jobs, _):
-        if kubeconfig or context:
+        if (kubeconfig or context) and not target.cluster:
             from tuning.fleet.rollout.locating import add_cluster_checks
 
             add_cluster_checks(jobs, kubeconfig, context)
@@ -146,7 +157,7 @@ def verify(
             output.show([f"  The node is untuned: {untuned}"] if untuned else [])
             output.show(["  The node is paused."] if found.snapshot.paused else [])
             output.show(display.check_lines(found.checks, verbose))
-            news = (OVERSOLD, (found.live and found.live.incident) or UNDER_WAY)
+            news = (OVERSOLD, ONLY_FOLLOW, (found.live and found.live.incident) or UNDER_WAY)
             output.show(f"  ! {each}" for each in found.warnings if each.startswith(news))
             output.show(f"  {line}" for line in table_lines(job.pods if with_pods else []))
             output.show(noise_lines(found.noise, verbose) if found.noise else [])

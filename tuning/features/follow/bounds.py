@@ -63,7 +63,9 @@ def oversteps(published: Intent, owners: Intent) -> Iterator[Problem]:
 
 
 def _is_listed(claim: _Claim, globs: Sequence[str]) -> bool:
-    if claim.list_key == "paths" and posixpath.normpath(claim.name) != (claim.name.rstrip("/") or "/"):
+    if claim.list_key == "paths" and posixpath.normpath(claim.name) != (
+        claim.name.rstrip("/") or "/"
+    ):
         return False  # or /data/* would match /data/../etc
     names = [claim.name]
     if claim.list_key == "bootArguments":

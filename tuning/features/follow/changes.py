@@ -29,7 +29,10 @@ def waits(changes: list[Change], desired: Desired, held: Desired) -> str:
 
 def warnings(diff: Diff) -> Iterator[str]:
     held = diff.snapshot.ledger.current
-    is_new = identity(diff.desired.intent or Intent()) not in ("", identity(held.intent or Intent()))
+    is_new = identity(diff.desired.intent or Intent()) not in (
+        "",
+        identity(held.intent or Intent()),
+    )
     if is_new and (why := waits(diff.changes, diff.desired, held)):
         yield f"The node does not take this by itself: {why}."
 

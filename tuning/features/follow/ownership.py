@@ -17,6 +17,7 @@ TAKE_OVER = (
     "Publish a change, and run `nodetune apply --cluster`; or add --take-over, to put this whole "
     "profile in its place."
 )
+ONLY_FOLLOW = "Only `follow` is taken from this profile"
 HAND_OVER = "To hand it over, apply a profile that has `follow`, over SSH or as a bundle."
 
 
@@ -56,11 +57,12 @@ def under_new_bounds(held: Intent, owners: Intent) -> Intent:
     return owners
 
 
-def notes(intent: Intent) -> list[str]:
-    """For the owner, on what `under_new_bounds` gave."""
-    if not (intent.follow and intent.follow.source):
+def notes(given: Intent, planned: Intent | None) -> list[str]:
+    """For the owner, on what `under_new_bounds` made of their profile."""
+    follow = planned.follow if planned else None
+    if not (given.follow and follow and follow.source):
         return []
-    return [f"Only `follow` is taken from this profile, since {owner(intent.follow)}. {TAKE_OVER}"]
+    return [f"{ONLY_FOLLOW}, since {owner(follow)}. {TAKE_OVER}"]
 
 
 def require_same_bounds(ledger: Ledger) -> None:

@@ -27,6 +27,7 @@ from tuning.model.kube.eviction import eviction
 from tuning.version import __version__
 
 PAGE_SIZE = 500
+CONNECTIONS = 32  # that stay open: as many as hosts are read at a time
 NODES = "/api/v1/nodes"
 JSON = "application/json"
 _TIMEOUT = urllib3.Timeout(connect=10, read=70)  # the server itself gives up after 60 s
@@ -65,6 +66,7 @@ class Client:
         try:
             config.load_kube_config(files, context, self._settings, persist_config=False)
             self._pool = rest.RESTClientObject(self._settings).pool_manager
+            self._pool.connection_pool_kw["maxsize"] = CONNECTIONS
             if self._settings.verify_ssl and self._settings.host.startswith("https:"):
                 _trust_as_kubectl_does(self._pool.connection_pool_kw)
             self.server: str = self._settings.host.rstrip("/")

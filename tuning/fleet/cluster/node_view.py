@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 
 from tuning.features.reporting.report import CONDITION, HASH_LABEL, PROFILE_LABEL
 from tuning.model import codec
+from tuning.model.follow import WANTED_LABEL
 from tuning.model.idset import HIGHEST_ID, IdSet, parse_list
 from tuning.model.intent import BATCH_NAMES
 from tuning.model.kube.heartbeat import SERVER_SKEW, SILENT_SECONDS, seconds_of
@@ -42,6 +43,13 @@ class NodeView:
     status: NodeStatus  # empty where there is none, or it cannot be read
     published: dict[str, int | None]  # the allocatable amount of each of `status.resources`
     error: str | None
+    wanted_label: str | None = None
+
+    @property
+    def wanted(self) -> str | None:
+        """The published profile: by the label itself, whatever the node has seen of it so far."""
+        follow = self.status.follow
+        return self.wanted_label or (follow.fallback if follow else None)
 
     @property
     def has_nodetune(self) -> bool:
@@ -78,6 +86,7 @@ def node_view(node: dict[str, Any], now: float | None = None) -> NodeView:
         status=status,
         published={name: _amount(allocatable.get(name, "")) for name in status.resources},
         error=error,
+        wanted_label=labels.get(WANTED_LABEL),
     )
 
 

@@ -35,15 +35,15 @@ class NodeHandle:
         return self._api.node(self.name)
 
     def require_machine(self, uuid: str, boot_id: str) -> None:
-        node_of([_with_retries(self.read)], self.cluster, uuid, boot_id, to_drain=True)
+        node_of([with_retries(self.read)], self.cluster, uuid, boot_id, to_drain=True)
 
     def drain(self, rules: Rules, stop: StopSignal, tell: Callable[[str], None]) -> None:
         deadline = time.monotonic() + rules.drain_timeout
-        pods = _with_retries(lambda: self._api.pods(self.name))
+        pods = with_retries(lambda: self._api.pods(self.name))
         first_seen = {pod.uid for pod in pods}
         _require_consent(to_evict(pods, first_seen), rules)
         stop.check()
-        _with_retries(self._cordon)
+        with_retries(self._cordon)
         is_ours = self.has_our_cordon
         tell(f"cordoned {self.name}" if is_ours else f"{self.name} was cordoned already")
         said = ""
@@ -105,7 +105,7 @@ class NodeHandle:
                 self._api.set_cordon(node, False)
 
         if self.has_our_cordon:
-            _with_retries(attempt)
+            with_retries(attempt)
             self.has_our_cordon = False
 
 
@@ -114,7 +114,7 @@ def _require_consent(pods: list[NodePod], rules: Rules) -> None:
         raise HostError(f"it cannot be drained\n{why}")
 
 
-def _with_retries(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """Kubelet writes its Node too, and a change may restart the API server itself."""
     for _ in range(_ATTEMPTS - 1):
         try:

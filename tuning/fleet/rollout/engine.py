@@ -11,13 +11,13 @@ from gevent.lock import Semaphore
 from gevent.pool import Group
 
 from tuning.fleet.job import Goal, Job
-from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.rollout.records import Records
 from tuning.fleet.rollout.runs import Run, Stage
 from tuning.fleet.rollout.stop_signal import StopSignal
 from tuning.fleet.rollout.update import ControlPlane, HostUpdate, Outages, UpdateContext
 from tuning.fleet.rules import Rules, format_time
-from tuning.fleet.transport.link import Link
+from tuning.fleet.transport.base import Transport
 from tuning.model.quantity import counted
 from tuning.model.wire import Result
 
@@ -47,19 +47,22 @@ class Rollout:
         self,
         jobs: Sequence[Job],
         nodes: Mapping[str, NodeHandle],
-        link: Link,
+        link: Transport,
         rules: Rules,
         run: Run,
         tell: Callable[[str], None],
         missing: Collection[str] = (),
+        records: Records | None = None,
     ) -> None:
         """`missing` are unchecked hosts that belong to the target, but have no job."""
         self.stop, self.rules, self._run, self._tell = StopSignal(), rules, run, tell
         cordoned = {name for name, node in nodes.items() if node.has_our_cordon}
         self._outages = Outages(rules.max_unavailable, cordoned)
         self.control_plane = servers = ControlPlane(jobs)
-        self._context = UpdateContext(link, rules, run, self.stop, self._outages, tell, servers)
-        marks = unchecked.find({job.name: link.address(job) for job in jobs})
+        self._records = records or Records()
+        shared = self.stop, self._outages, tell, servers, self._records
+        self._context = UpdateContext(link, rules, run, *shared)
+        marks = self._records.marks({job.name: link.address(job) for job in jobs})
         # A host that an apply broke must not keep the others from being rolled back by `--run`.
         applied = {name for name, mark in marks.items() if mark.goal is Goal.APPLY}
         self._must_pass = marks.keys() - (applied & {job.name for job in jobs if job.undoes})
@@ -104,7 +107,7 @@ class Rollout:
 
     def replace(self, job: Job) -> None:
         """For a host with no Node that was planned again, after the rollout began."""
-        mark = unchecked.find({job.name: self._context.link.address(job)}).get(job.name)
+        mark = self._records.marks({job.name: self._context.link.address(job)}).get(job.name)
         self.updates.pop(job.name, None)
         self._kinds.pop(job.name, None)
         if job.may_proceed and (job.has_work or mark):
@@ -155,7 +158,7 @@ class Rollout:
     def is_finished(self) -> bool:
         clean = not any(update.job.state.error for update in self.updates.values())
         started = {name: record.address for name, record in self._run.at(Stage.STARTED).items()}
-        return clean and not unchecked.find(started)
+        return clean and not self._records.marks(started)
 
     def _start(self, wave: Wave, is_announced: bool) -> None:
         self._number += 1

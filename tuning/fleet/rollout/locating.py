@@ -10,7 +10,7 @@ from tuning.fleet.job import Job
 from tuning.fleet.rollout import unchecked
 from tuning.fleet.rollout.drain import NodeHandle
 from tuning.fleet.rollout.health import node_checks
-from tuning.fleet.transport.session import Session
+from tuning.fleet.transport.base import FleetTransport
 from tuning.model.errors import HostError
 from tuning.model.setting import Check, Status
 
@@ -19,7 +19,7 @@ _ADVICE = {401: "Log in again.", 403: "A rollout needs `get` and `list` on nodes
 
 
 def locate(
-    clusters: Mapping[ClusterName, Sequence[Job]], session: Session
+    clusters: Mapping[ClusterName, Sequence[Job]], session: FleetTransport
 ) -> dict[str, NodeHandle]:
     """By job name. A joined host with no Node fails, if it is to be changed or checked."""
     apis = {name: ClusterApi(*name) for name in clusters}
@@ -34,7 +34,9 @@ def _has_joined(job: Job) -> bool:
     return bool(job.found.snapshot and job.found.snapshot.kubelet.joined)
 
 
-def _locate_in(api: ClusterApi, jobs: Sequence[Job], session: Session) -> dict[str, NodeHandle]:
+def _locate_in(
+    api: ClusterApi, jobs: Sequence[Job], session: FleetTransport
+) -> dict[str, NodeHandle]:
     try:
         nodes = api.nodes()
     except ApiError as error:

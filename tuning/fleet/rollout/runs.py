@@ -12,11 +12,11 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from tuning.fleet.job import Goal, Transition
 from tuning.model import codec
@@ -30,6 +30,8 @@ FOLDER_VARIABLE = "NODETUNE_RUNS"
 LAST = "last"
 _ID = r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}"
 _OPEN, _FINISHED = ".open.jsonl", ".jsonl"
+
+T = TypeVar("T")
 
 
 class Stage(str, Enum):
@@ -120,16 +122,20 @@ class Run:
 
     def note(self, host: str, record: HostRecord) -> None:
         assert self._file, "a run is locked before it is written"
-        intents = (record.transition.before, record.transition.after)
-        before, after = (codec.digest(each)[:16] if each else "" for each in intents)
-        used = zip((before, after), intents)
-        new = {key: intent for key, intent in used if intent and key not in self._profiles}
+        (before, after), new = self._keyed(record.transition)
         line = _Line(self.goal, host, record.address, record.stage, before, after, new)
         rest = f"{json.dumps(codec.encode(line))}\n".encode()
         while rest:
             rest = rest[self._file.write(rest) :]
         os.fsync(self._file.fileno())
         self._learn(line)
+
+    def _keyed(self, transition: Transition) -> tuple[list[str], dict[str, Intent]]:
+        """The digests of its two profiles, and those profiles that the record lacks."""
+        intents = transition.before, transition.after
+        keys = [codec.digest(each)[:16] if each else "" for each in intents]
+        used = zip(keys, intents)
+        return keys, {key: intent for key, intent in used if intent and key not in self._profiles}
 
     def release(self, is_finished: bool) -> None:
         """A run that is not finished can be resumed."""
@@ -181,9 +187,17 @@ def resumed_or_new(goal: Goal, plans: Mapping[tuple[str, str], Transition]) -> R
 
 def run_to_undo(wanted: str) -> Run:
     """`wanted` is an id, or LAST for the latest apply that changed a host."""
-    paths = _records(_FINISHED)
-    ids = [path.name.partition(".")[0] for path in paths]
-    for run in (Run.read(path) for path, id_ in zip(paths, ids) if wanted in (LAST, id_)):
+    paths = {path.name.partition(".")[0]: path for path in _records(_FINISHED)}
+    fix = f"A record stays on the machine that ran it; {FOLDER_VARIABLE} names its folder."
+    return chosen_to_undo(wanted, paths, Run.read, str(runs_folder()), fix)
+
+
+def chosen_to_undo(
+    wanted: str, stored: Mapping[str, T], read: Callable[[T], Run], where: str, fix: str
+) -> Run:
+    """`stored` is by id, the latest first."""
+    ids = list(stored)
+    for run in (read(stored[id_]) for id_ in ids if wanted in (LAST, id_)):
         if run.goal is Goal.APPLY and run.changed:
             return run
         if wanted != LAST and run.goal is Goal.APPLY:
@@ -193,5 +207,4 @@ def run_to_undo(wanted: str) -> Run:
             raise refusal("--run", cause, "Apply the profile again.")
     what = "an apply" if wanted == LAST else f"run {wanted}"
     latest = f"The latest runs are {', '.join(ids[:5])}.\n" if ids else ""
-    fix = f"A record stays on the machine that ran it; {FOLDER_VARIABLE} names its folder."
-    raise refusal("--run", f"{runs_folder()} has no record of {what}", latest + fix)
+    raise refusal("--run", f"{where} has no record of {what}", latest + fix)

@@ -8,13 +8,14 @@ from itertools import count
 import gevent
 
 from tuning.fleet.job import Job
-from tuning.fleet.rollout import health, unchecked
+from tuning.fleet.rollout import health
 from tuning.fleet.rollout.drain import NodeHandle
+from tuning.fleet.rollout.records import Records
 from tuning.fleet.rollout.runs import HostRecord, Run, Stage
 from tuning.fleet.rollout.stop_signal import StoppedError, StopSignal
 from tuning.fleet.rollout.unchecked import Mark
 from tuning.fleet.rules import Rules, format_time
-from tuning.fleet.transport.link import Link, UnreachableError
+from tuning.fleet.transport.base import Transport, UnreachableError
 from tuning.model.errors import HostError
 from tuning.model.ledger import Desired
 from tuning.model.setting import Impact, Status
@@ -78,13 +79,14 @@ class ControlPlane:
 class UpdateContext:
     """What all the updates of a rollout have in common."""
 
-    link: Link
+    link: Transport
     rules: Rules
     run: Run
     stop: StopSignal
     outages: Outages
     tell: Callable[[str], None]
     control_plane: ControlPlane = field(default_factory=ControlPlane)
+    records: Records = field(default_factory=Records)
 
 
 class HostUpdate:
@@ -154,18 +156,20 @@ class HostUpdate:
 
     def note(self, stage: Stage) -> None:
         run, name, address = self._context.run, self.job.name, self._link.address(self.job)
+        records = self._context.records
         try:
             # Going back from a repair leaves the run's earlier change in force.
             if stage is not Stage.RESTORED or self.transition == self.job.transition:
                 run.note(name, HostRecord(address, stage, self.transition))
             if stage is Stage.STARTED:
-                unchecked.put(Mark(name, address, self.job.goal, self._kubelet_matters))
+                records.mark(Mark(name, address, self.job.goal, self._kubelet_matters))
             elif stage is Stage.RESTORED and self._mark:
-                unchecked.put(self._mark)  # it is back at a state that never passed
+                records.mark(self._mark)  # it is back at a state that never passed
             else:
-                unchecked.clear(name, address)
-        except OSError as error:
-            self._context.stop.set(f"run {run.id} cannot be recorded: {error.strerror}")
+                records.unmark(name, address)
+        except (OSError, HostError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self._context.stop.set(f"run {run.id} cannot be recorded: {cause}")
 
     def _tell(self, news: str) -> None:
         self._context.tell(f"{self.job.name}  {news}")
@@ -212,7 +216,8 @@ class HostUpdate:
         if not job.will_reboot:
             job.state.result = Result.PENDING
             allow = f"--allow {'drain,' if self.node else ''}reboot"
-            job.warn(f"A reboot is pending. Reboot it yourself, or apply over SSH with `{allow}`.")
+            way = "with --cluster and" if job.through_cluster else "over SSH with"
+            job.warn(f"A reboot is pending. Reboot it yourself, or apply {way} `{allow}`.")
             return
         self._take_out_of_service()
         self._tell("rebooting")

@@ -16,19 +16,15 @@ from pyinfra.context import ctx_host
 
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.packaging.program import node_digest
-from tuning.fleet.rules import Rules, format_time
+from tuning.fleet.rules import format_time
 from tuning.fleet.transport import pyinfra_internals as internals
 from tuning.fleet.transport import remote
+from tuning.fleet.transport.base import IN_DOUBT, Transport, UnreachableError
 from tuning.fleet.transport.tunnel import keep_responsive
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.live import Live
-from tuning.model.noise import Watch
-from tuning.model.snapshot import Snapshot
 from tuning.model.wire import Outcome, Reply, Request, Result
 
-READ_TIMEOUT = 300
-_IN_DOUBT = "The node finishes it, or goes back, by itself. Run `nodetune verify` to see which."
 _FIXES = {
     "host key": (
         "If the change is expected, remove the old key with `ssh-keygen -R`; a new host's key "
@@ -59,12 +55,6 @@ answer = subprocess.getoutput("systemctl --no-block reboot && echo started")
 if not answer.endswith("started"):
     raise SystemExit("systemctl reboot: " + " ".join(answer.split()))
 """
-
-
-class UnreachableError(HostError):
-    def __init__(self, cause: str, fix: str = "Check the host, and try again.") -> None:
-        super().__init__(f"{cause}\n{fix}")
-        self.cause = cause
 
 
 class _Overdue(BaseException):
@@ -100,7 +90,7 @@ def _transact(job: Job, host: Host, timeout: float, arguments: Any) -> bool:
     installed = job.found.snapshot.values.get(layout.PROGRAM) if job.found.snapshot else None
     stdin = remote.script(job.request(), installed != node_digest())
     job.state.is_in_doubt, cause = True, "the connection was lost"
-    job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{_IN_DOUBT}"))
+    job.record(Outcome(Result.FAILED, f"nodetune left during the change\n{IN_DOUBT}"))
     try:
         with _answering(host, timeout):
             finished, output = command.execute(host.state, host, arguments | {"_stdin": stdin})
@@ -108,7 +98,7 @@ def _transact(job: Job, host: Host, timeout: float, arguments: Any) -> bool:
     except UnreachableError as error:
         cause = error.cause
     if job.state.is_in_doubt:
-        job.record(Outcome(Result.FAILED, f"{cause} during the change\n{_IN_DOUBT}"))
+        job.record(Outcome(Result.FAILED, f"{cause} during the change\n{IN_DOUBT}"))
     else:
         reply = remote.parse_reply(output.stdout_lines)
         job.state.is_in_doubt = reply.outcome is None and not reply.needs_program
@@ -123,26 +113,11 @@ def converge(job: Job, timeout: float) -> Generator[StringCommand, None, None]:
     yield internals.Callback(functools.partial(_transact, job, ctx_host.get(), timeout))
 
 
-@contextlib.contextmanager
-def _failing(job: Job) -> Iterator[None]:
-    """Whatever goes wrong is the job's error."""
-    try:
-        yield
-    except HostError as error:
-        job.state.is_unreachable = isinstance(error, UnreachableError)
-        job.host_failed(str(error))
-
-
-class Link:
+class Link(Transport):
     """`hosts` are by job name."""
 
     def __init__(self, hosts: dict[str, Host]) -> None:
-        self.hosts, self.timeout = hosts, Rules.host_timeout
-        self.reads_all = False  # a saved plan is of a whole snapshot, not of one profile's part
-
-    @property
-    def _read_timeout(self) -> float:
-        return min(READ_TIMEOUT, self.timeout)
+        self.hosts = hosts
 
     def address(self, job: Job) -> str:
         host = self.hosts[job.name]
@@ -164,36 +139,6 @@ class Link:
         if transport := internals.transport_of(host):
             keep_responsive(transport)
         return host
-
-    def read(self, job: Job) -> None:
-        """Read and plan. Whatever goes wrong is the job's error."""
-        with _failing(job):
-            self.reach(job)
-            reply = Reply() if job.is_switch else self._ask(job)
-            job.found.topology = reply.topology
-            if reply.snapshot:
-                job.examine(reply.snapshot, reply.live)
-
-    def look(self, job: Job) -> tuple[Snapshot, Live]:
-        reply = self._ask(job)
-        assert reply.snapshot and reply.live, "a probe's reply has both"
-        return reply.snapshot, reply.live
-
-    def watch(self, job: Job, seconds: float) -> None:
-        """Watch a planned job's quiet CPUs. Whatever goes wrong is the job's error."""
-        assert job.found.plan, "only a plan says which CPUs are quiet"
-        request = Request("probe", watch=Watch(job.found.plan.desired.quiet_cpus, seconds))
-        with _failing(job):
-            reply = self._send(job, request, seconds + self._read_timeout)
-            assert reply.noise and reply.live, "a watch's reply has both"
-            job.record_noise(reply.noise, reply.live)
-
-    def _ask(self, job: Job) -> Reply:
-        intent = job.profile.intent if job.profile else None
-        request = Request("topology" if job.goal is Goal.TOPOLOGY else "probe", intent=intent)
-        if intent and (self.reads_all or job.goal is Goal.SNAPSHOT):
-            request = Request("probe", kernel=intent.kernel)
-        return self._send(job, request, self._read_timeout)
 
     def _send(self, job: Job, request: Request, timeout: float) -> Reply:
         """The node's code travels only where the node does not have it."""

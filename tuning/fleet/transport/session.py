@@ -1,26 +1,22 @@
 """Reaching hosts through pyinfra's API. gevent must have patched the process already."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from gevent.pool import Pool
 from pyinfra.api import Config, Inventory, State
 from pyinfra.context import ctx_state
 
 from tuning.fleet.inventory.hosts import Host
 from tuning.fleet.job import Job
+from tuning.fleet.transport.base import PARALLEL, FleetTransport
 from tuning.fleet.transport.link import Link, hang_up
 from tuning.fleet.transport.pyinfra_internals import start_executing
 from tuning.fleet.transport.ssh import host_data, prepare_known_hosts
 
 CONNECT_TIMEOUT = 20
-PARALLEL = 32
-PARALLEL_WATCHES = 512  # they are connected already, and a watch is all waiting
 
 
-class Session(Link):
-    """Every host is read and planned before any is changed."""
-
+class Session(Link, FleetTransport):
     def __init__(self, jobs: Sequence[tuple[Host, Job]]) -> None:
         for library in ("pyinfra", "paramiko"):  # failures are reported through the jobs
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)
@@ -34,20 +30,6 @@ class Session(Link):
         ctx_state.set(state)
         known = (state.inventory.get_host(name) for name, _ in names)
         super().__init__({job.name: host for job, host in zip(self._jobs, known)})
-
-    def examine(self, on_done: Callable[[], None]) -> None:
-        self.for_each(self._jobs, self.read, on_done)
-
-    def watch_all(self, jobs: Sequence[Job], seconds: float, on_done: Callable[[], None]) -> None:
-        for _ in Pool(PARALLEL_WATCHES).imap_unordered(lambda job: self.watch(job, seconds), jobs):
-            on_done()
-
-    @staticmethod
-    def for_each(
-        jobs: Sequence[Job], step: Callable[[Job], None], on_done: Callable[[], None] = lambda: None
-    ) -> None:
-        for _ in Pool(PARALLEL).imap_unordered(step, jobs):
-            on_done()
 
     def close(self) -> None:
         for host in self.hosts.values():

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from tuning.fleet.cluster.node_view import CPU_NAMES, MEMORY_NAMES, NO_HEARTBEAT, SILENT, NodeView
+from tuning.model.follow import IN_FORCE
 from tuning.model.idset import IdSet, format_list
 from tuning.model.intent import ISOLATED, RECLAIMED, RESERVED, SHARED
 from tuning.model.kube.node_status import BATCH_MEMORY, Figure
@@ -16,6 +17,7 @@ from tuning.model.quantity import counted, rough_bytes
 _HEADINGS = ("NODE", "READY", "TUNED", "PROFILE", "HASH", "BATCH CPU", "BATCH MEMORY", "POOLS")
 _ORDER = {RESERVED: 0, ISOLATED: 1, SHARED: 2, RECLAIMED: 4}  # named pools are 3
 _UNHEARD = {SILENT: "with a silent agent", NO_HEARTBEAT: "with an old agent"}
+_MOST_DIFFERENCES = 10
 _WIDEST_REASON = 30  # one node may not widen every row
 
 _listed = functools.lru_cache(256)(format_list)  # most nodes are alike
@@ -53,7 +55,30 @@ def _aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 def table_lines(nodes: Sequence[NodeView]) -> list[str]:
     if not nodes:
         return ["No nodes found."]
-    return [*_aligned([_HEADINGS, *map(_row, nodes)]), "", *_summary(nodes)]
+    rows: list[tuple[str, ...]] = [_HEADINGS, *map(_row, nodes)]
+    if any(node.wanted or node.status.follow for node in nodes):
+        wanted = ["WANTED", *(_wanted(node) or "-" for node in nodes)]
+        rows = [(*row[:5], cell, *row[5:]) for row, cell in zip(rows, wanted)]
+    differences = Counter(filter(None, map(_difference, nodes))).most_common(_MOST_DIFFERENCES)
+    reasons = (_safe(f"{counted(count, 'node')}: {why}") for why, count in differences)
+    return [*_aligned(rows), "", *_summary(nodes), *reasons]
+
+
+def _wanted(node: NodeView) -> str:
+    follow = node.status.follow
+    its_hash = follow.wanted_hash if follow and follow.wanted == node.wanted else None
+    return " ".join(each[:63] for each in (node.wanted, its_hash) if each)
+
+
+def _difference(node: NodeView) -> str:
+    """Why the running profile is not the wanted one."""
+    follow, name = node.status.follow, node.wanted or "the wanted profile"
+    if follow is None:
+        return f"{name} is not in force: the node does not follow." if node.wanted else ""
+    if follow.wanted != node.wanted:
+        return f"{name} is not in force: the node has yet to see its label."
+    why = follow.why[:600].rstrip(".")
+    return "" if follow.state == IN_FORCE else f"{name} is not in force: {why}."
 
 
 def _row(node: NodeView) -> tuple[str, ...]:
@@ -98,6 +123,10 @@ def detail_lines(node: NodeView, now: datetime) -> list[str]:
         why = ": ".join(filter(None, (each.reason, each.message))) if each else "not reported"
         health.append((name, each.status if each else "-", why))
     lines += ["", *_aligned(health, "  ")]
+    if node.wanted or status.follow:
+        home = f", from the namespace {status.follow.namespace}" if status.follow else ""
+        lines += ["", f"  Wanted: {_wanted(node) or 'none'}{home}."]
+        lines += [f"  {_difference(node) or 'It is in force.'}"]
     if not node.has_nodetune:
         lines += ["", "  No nodetune agent reports on this node."]
     if node.error:
@@ -157,6 +186,8 @@ def json_entry(node: NodeView) -> dict[str, Any]:
         "error": node.error,
         "profile": node.profile,
         "profile_hash": node.profile_hash,
+        "wanted_profile": node.wanted,
+        "follow": vars(status.follow) if status.follow else None,
         "ready": _readiness(node) == "Ready",
         "tuned": vars(node.tuned) if node.tuned else None,
         "cpus": {name: _listed(cpus) for name, cpus in status.sets.items()},

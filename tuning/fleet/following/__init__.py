@@ -1,0 +1,1 @@
+"""Nodes that follow a published profile, reached through the API server in place of SSH."""

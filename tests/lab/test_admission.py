@@ -1,19 +1,17 @@
 """The admission policies, on a real API server of their own. No guest runs."""
 
-import http.client
 import json
 import os
 import random
 import re
-import socket
-import ssl
 import sys
 from collections import Counter
 
 import pytest
 import yaml
 
-from tests.lab.harness import LAB_DIR, REPOSITORY, SCRIPTS, becomes, run
+from tests.lab.api_server import ApiServer
+from tests.lab.harness import REPOSITORY, becomes, run
 from tuning.features.pods.classify import classify
 from tuning.fleet.policies.cel import declared, expanded
 from tuning.fleet.policies.classes import MIRROR, class_variables
@@ -78,32 +76,8 @@ PROFILES = {
 }
 
 
-class Server:
-    def __init__(self, home):
-        self.home, self.installed = home, None
-        with socket.create_server(("127.0.0.1", 0)) as api:
-            self.port, etcd = api.getsockname()[1], _two_free_ports()
-        ports = {"API_PORT": str(self.port), "ETCD_PORT": str(etcd)}
-        self.environment = {**os.environ, "LAB_DIR": str(home), **ports}
-        self.kubeconfig = home / "pki/admin.kubeconfig"
-
-    def start(self):
-        fetch = ["bash", "-c", '. "$1"; kubernetes "$K8S_VERSION"', "bash", SCRIPTS / "env.sh"]
-        programs = run(fetch, env={**os.environ, "LAB_DIR": str(LAB_DIR)}).stdout.strip()
-        (self.home / "bin").symlink_to(programs)
-        run([SCRIPTS / "control-plane.sh"], env=self.environment)
-        context = ssl.create_default_context(cafile=self.home / "pki/ca.crt")
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        context.load_cert_chain(self.home / "pki/admin.crt", self.home / "pki/admin.key")
-        self.connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=context)
-
-    def stop(self):
-        script = '. "$1"; for name in kube-scheduler kube-apiserver etcd; do stop $name; done'
-        run(["bash", "-c", script, "bash", SCRIPTS / "env.sh"], env=self.environment)
-
-    def kubectl(self, *arguments, stdin=None):
-        command = [self.home / "bin/kubectl", "--kubeconfig", self.kubeconfig, *arguments]
-        return run(command, input=stdin).stdout
+class Server(ApiServer):
+    installed = None
 
     def call(self, method, path, body=None, user=None):
         """The answer, and its warnings."""
@@ -164,17 +138,6 @@ class Server:
             "place=" in warnings,
             bool(refusal(forged)),
         )
-
-
-def _two_free_ports():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as first, socket.socket() as second:
-            port = first.getsockname()[1]
-            try:
-                second.bind(("127.0.0.1", port + 1))
-            except (OSError, OverflowError):
-                continue
-            return port
 
 
 def _teller(intent):

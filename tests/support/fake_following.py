@@ -61,6 +61,7 @@ class FollowingCluster(FakeCluster):
     def node(self, name):
         node = super().node(name)
         node["metadata"].update(copy.deepcopy(self.metadata[name]))
+        node["status"]["allocatable"]["memory"] = "16284Mi"
         return node
 
     def take(self, objects):

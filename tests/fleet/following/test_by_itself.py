@@ -77,7 +77,7 @@ def test_a_bad_profile_leaves_the_last_good_one(cluster, node, nodetune, damage,
 
 FORBIDDEN = {
     "kernel: {sysctls: {vm.swappiness: 1}}": "sysctls: vm.*",
-    "kernel: {lowLatency: true}": "sysctls: '*'",
+    "kernel: {lowLatency: true}": "sysctls: '*', bootArguments: '*'",
     "kernel: {boot: {arguments: [mitigations=off]}}": "bootArguments: mitigations",
     "isolated: {cpus: 2}\nkernel: {boot: {nohzFull: true}}": "bootArguments: nohz_full",
     "kernel: {hugePages: [{size: 1Gi, count: 1, atBoot: true}]}": "bootArguments: hugepages",

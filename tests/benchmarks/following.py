@@ -1,0 +1,105 @@
+"""How long a published change takes to be in force, and what an idle fleet asks of the API server.
+
+python -m tests.benchmarks.following [--nodes 500] [--idle 600] [--trials 3]
+python -m tests.benchmarks.following --lab [--trials 3]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tests.lab.harness import KUBECONFIG, LAB_DIR, Lab, becomes, run
+from tests.lab.simulated_nodes import BASE, following_fleet, standing
+from tuning.features.reporting.report import profile_hash
+from tuning.profile.loader import load_profile
+
+
+def with_pool(trial):
+    return f"{BASE}pools: {{reclaimed: {{cpus: {2 + 2 * (trial % 2)}}}}}\n"
+
+
+def reach(kubectl, manifests, profile, count):
+    """The seconds from the start of `kubectl apply` until each Node says InForce."""
+    wanted, seconds = (profile_hash(load_profile(profile).intent), "InForce"), {}
+    command = [*kubectl, "get", "--raw", "/api/v1/nodes?watch=true&timeoutSeconds=900"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as watch,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(watch.kill)
+        for _ in range(count):
+            watch.stdout.readline()
+        started = time.monotonic()
+        run([*kubectl, "apply", "-f", "-"], input=manifests)
+        while len(seconds) < count:
+            node = json.loads(watch.stdout.readline())["object"]
+            if tuple(map(standing(node).get, ("wanted_hash", "state"))) == wanted:
+                seconds.setdefault(node["metadata"]["name"], time.monotonic() - started)
+    return sorted(seconds.values())
+
+
+def show(seconds):
+    figures = seconds[0], statistics.median(seconds), seconds[-1]
+    print("First / median / last node, s:", " / ".join(f"{each:.1f}" for each in figures))
+
+
+def simulated(home, asked):
+    with following_fleet(home, asked.nodes) as fleet:
+        becomes(fleet.states, {"InForce": asked.nodes}, 1200)
+        kubectl = [home / "bin/kubectl", "--kubeconfig", fleet.kubeconfig]
+        for trial in range(asked.trials):
+            manifests = fleet.manifests(with_pool(trial))
+            with fleet.requests() as seen:
+                show(reach(kubectl, manifests, home / "workers.yaml", asked.nodes))
+                time.sleep(20)
+            print(f"  with {seen.total() / asked.nodes:.1f} requests a node")
+        with fleet.requests() as seen:
+            time.sleep(asked.idle)
+    print(f"| {asked.nodes} nodes, idle for {asked.idle} s | Each node, an hour |\n|---|--:|")
+    for what, count in sorted(seen.items()):
+        print(f"| {what} | {count / asked.nodes * 3600 / asked.idle:.1f} |")
+
+
+def on_the_lab(home, asked):
+    lab, profile = Lab(home), home / "workers.yaml"
+    kubectl = [LAB_DIR / "bin/kubectl", "--kubeconfig", KUBECONFIG]
+
+    def nodetune(*arguments):
+        environment = {**lab.environment, "KUBECONFIG": os.fspath(KUBECONFIG)}
+        return run([*lab.command, *arguments], env=environment).stdout
+
+    try:
+        lab.start_afresh(CORES="2")
+        own = lab.profile_file(f"{BASE}follow: {{profile: workers}}\n")
+        nodetune("bundle", "-p", own, "-o", home / "tune.py")
+        lab.ssh("cat > tune.py; python3 tune.py", (home / "tune.py").read_text())
+        for trial in range(asked.trials + 1):
+            profile.write_text(with_pool(trial))
+            (seconds,) = reach(kubectl, nodetune("publish", profile), profile, 1)
+            if trial:  # the first also publishes the grant, which the node has to poll for
+                print(f"In force and verified after {seconds:.1f} s")
+            nodetune("verify", "--cluster")
+            time.sleep(10)
+    finally:
+        lab.script("down.sh")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--idle", type=int, default=600, help="seconds")
+    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--lab", action="store_true", help="one emulated node, with a real kubelet")
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home:
+        (on_the_lab if asked.lab else simulated)(Path(home), asked)
+
+
+if __name__ == "__main__":
+    main()

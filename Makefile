@@ -45,6 +45,8 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.placement
 	$(BIN)/python -m tests.benchmarks.nri --lab
 	$(BIN)/python -m tests.benchmarks.status
+	$(BIN)/python -m tests.benchmarks.following
+	$(BIN)/python -m tests.benchmarks.following --lab
 	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet
 	$(BIN)/python -m tests.benchmarks.saved_plan

@@ -77,8 +77,8 @@ def test_a_profile_that_is_withdrawn_shows_and_one_from_kustomize_goes_in(fleet)
     (folder / "kustomization.yaml").write_text("resources: [nodetune.yaml]\n")
     fleet.kubectl("apply", "--server-side", "-k", folder)
     becomes(fleet.states, {"InForce": 3})
-    hosts = json.loads(fleet.nodetune("verify --cluster --format json").stdout)["hosts"]
-    assert [each["cpus"]["reclaimed"] for each in hosts] == ["6-7"] * 3
+    fleet.nodetune("verify --cluster")
+    assert fleet.nodetune("status").stdout.count("reclaimed=2") == 3
 
 
 def test_an_idle_node_makes_only_watches_and_heartbeats(fleet):

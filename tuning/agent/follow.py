@@ -13,7 +13,7 @@ from tuning.features.follow.bounds import adopted
 from tuning.features.follow.changes import waits
 from tuning.features.follow.ownership import HAND_OVER, require_same_bounds
 from tuning.features.follow.published import Published, from_config_map, identity, unnamed
-from tuning.features.follow.standing import basis, causes, standing
+from tuning.features.follow.standing import basis, causes, is_switched_off, standing
 from tuning.host import store
 from tuning.host.drivers import program_digest
 from tuning.host.kube.api import KubeApi
@@ -44,6 +44,9 @@ class Following:
         if not (self._held.intent and self._held.intent.follow):
             raise HostError(f"it does not follow the cluster\n{HAND_OVER}")
         self._intent, self._follow = self._held.intent, self._held.intent.follow
+        installed = (each for each in self._held.settings if each.target.name == layout.PROGRAM)
+        if any(each.value != program_digest(program) for each in installed):
+            raise HostError("nodetune was replaced meanwhile\nRun the command again.")
 
     def _published(self) -> Published:
         name, namespace = self._label or self._follow.profile, self._follow.namespace
@@ -69,6 +72,8 @@ class Following:
             return self._gave_up(wanted, ROLLED_BACK, "its change was interrupted, and undone")
 
         def gate(planned: Plan, snapshot: Snapshot, live: Live) -> str | None:
+            if snapshot.kubelet.running is None:  # any change would pass for a live one, unchecked
+                raise HostError("kubelet is not running")
             why = waits(changes_to(planned.desired, snapshot, live), planned.desired, self._held)
             if why and live.pods is None:
                 raise HostError(f"the node's pods could not be read: {live.pods_error}")
@@ -103,9 +108,9 @@ class Following:
 
     def on_approval(self, approval: Approval) -> Outcome:
         """The request names no profile: who may label a Node need not be who may publish."""
-        if self._held.switched_off:
+        if is_switched_off(self._held):
             fix = "Run `nodetune-node on` there."
-            return Outcome(Result.SKIPPED, f"it was switched off at the console\n{fix}")
+            return Outcome(Result.SKIPPED, f"its owner switched it off\n{fix}")
         is_repair = approval.plan == plan_digest(self._held) and not approval.is_rollback
         wanted = self._intent if is_repair or approval.is_rollback else self._wanted()
         snapshot, live = probe(self._machine, intent=wanted)

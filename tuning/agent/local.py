@@ -17,13 +17,12 @@ from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Intent
-from tuning.model.ledger import AgentConfig, Ledger
+from tuning.model.ledger import BOOTED_OFF, KERNEL_SWITCH, AgentConfig, Ledger
 from tuning.model.live import Live
 from tuning.model.setting import Impact
 from tuning.model.snapshot import Snapshot, Storage
 from tuning.model.wire import Outcome, Result
 
-KERNEL_SWITCH = "nodetune.off"
 _DEVICE_WAITS, _DEVICE_PAUSE = 10, 2.0  # a disk or NIC can appear late in the boot
 _SWITCHED_OFF = (
     "it was switched off at the console. `nodetune-node on`, or an apply, tunes it again."
@@ -86,7 +85,7 @@ def boot(machine: Machine, program: bytes) -> tuple[Outcome, str]:
     if is_off:
         reason = _SWITCHED_OFF
     elif _has_kernel_switch(machine):
-        reason = f"it was booted with {KERNEL_SWITCH}."
+        reason = BOOTED_OFF
     else:
         try:
             outcome = converge(machine, program, intent, terms, found)

@@ -159,8 +159,7 @@ class Job:
                 raise InputError(*plan.conflicts)
             found.changes = diff.changes_to(plan.desired, snapshot, live)
         except InputError as error:
-            located = self.profile and self.profile.locate(error, self.name)
-            self.fail(str(located or f"{self.name}: {error}"), input_is_bad=True)
+            self.fail(self._explained(error, snapshot), input_is_bad=True)
             return
         found.plan = plan
         if self.goal is Goal.ROLLBACK and not self._goes_back(snapshot):
@@ -175,6 +174,15 @@ class Job:
         if self.undoes and (obstacle := self.undoes.obstacle(snapshot.ledger)):
             self.record(Outcome(Result.SKIPPED, obstacle))
 
+    def _explained(self, error: InputError, snapshot: Snapshot) -> str:
+        located = self.profile and self.profile.locate(error, self.name)
+        follow = ownership.followed(snapshot)
+        if not (self.profile and follow) or self.takes_over or self.through_cluster:
+            return str(located or f"{self.name}: {error}")
+        is_ours = not (self.profile.intent.follow and follow.source)
+        cause = str(located) if is_ours else f"{self.name}: in the followed profile, {error}"
+        return f"{cause}\n{self.name}: {ownership.owner(follow)}\n  {ownership.TAKE_OVER}"
+
     def require_quiet_cpus(self) -> None:
         if self.profile and self.found.plan and not self.found.plan.desired.quiet_cpus:
             fix = "Add `isolated` or `kernel.cpuset` to the profile, or leave this host out."
@@ -186,13 +194,16 @@ class Job:
         self.found.checks.append(self.found.noise.check)
 
     def _goes_back(self, snapshot: Snapshot) -> bool:
-        ledger = snapshot.ledger
+        ledger, follow = snapshot.ledger, ownership.followed(snapshot)
+        if self.through_cluster and not (follow and follow.source):
+            return False  # the cluster has given it nothing yet
         return self.undoes.was_last(ledger) if self.undoes else ledger.previous is not None
 
     def _plan(self, snapshot: Snapshot) -> planner.Plan:
         if self.goal is Goal.REMOVE:
             return planner.plan_removal(snapshot)
-        if self.undoes and not self._goes_back(snapshot):
+        is_selective = self.undoes or (self.through_cluster and self.goal is Goal.ROLLBACK)
+        if is_selective and not self._goes_back(snapshot):
             return planner.Plan(snapshot.ledger.current)
         digest = ownership.installed_digest(snapshot) if self.through_cluster else node_digest()
         held = snapshot.ledger.current.intent

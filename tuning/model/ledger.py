@@ -11,6 +11,9 @@ from tuning.model.setting import Setting
 
 LEDGER_VERSION = 1
 
+KERNEL_SWITCH = "nodetune.off"
+BOOTED_OFF = f"it was booted with {KERNEL_SWITCH}."
+
 
 @dataclass(frozen=True)
 class Desired:

@@ -5,9 +5,15 @@ import json
 import pytest
 
 from tests.fleet.following.conftest import BASE, OWN
+from tests.support.fake_following import OwnApi
 from tests.support.fake_node import BEST_EFFORT
+from tuning.agent import local
+from tuning.agent.node_requests import NodeRequests
 from tuning.features.follow.published import KEY
+from tuning.fleet.packaging.program import node_program
 from tuning.host import store
+from tuning.model import layout
+from tuning.model.errors import HostError
 from tuning.model.follow import WANTED_LABEL
 
 POOL = f"{BASE}pools: {{reclaimed: {{cpuset: 7}}}}\nqos: {{bestEffort: reclaimed}}\n"
@@ -132,3 +138,62 @@ def test_the_cluster_cannot_end_the_owners_pause(cluster, nodetune):
     nodetune("pause --limit a")
     assert "its owner paused it" in nodetune("resume --cluster").each("error")[0]
     assert cluster.hosts["node-a"].is_paused
+
+
+def test_nothing_goes_in_while_kubelet_is_down(cluster, node, fleet):
+    cluster.publish(MORE)
+    node.reboot()
+    local.boot(node, node_program())
+    with pytest.raises(HostError, match="kubelet is not running"):
+        cluster.follow("node-a")
+    node.start("kubelet.service")
+    cluster.follow()
+    assert (cluster.states(), fleet.reserved) == (["Pending"] * 3, [1] * 3)
+
+
+def test_a_change_to_what_is_evicted_waits(cluster, nodetune):
+    evicts = f"{POOL}colocation: {{eviction: {{memoryThreshold: 90%, until: 80%}}}}\n"
+    wider = evicts.replace("qos: {", "qos: {rules: [{class: reclaimed, namespaces: [shop]}], ")
+    for text in (evicts, wider):
+        cluster.publish(text)
+        assert "which pods the agent evicts" in cluster.standing("node-a").why
+        assert nodetune("apply -y --cluster").code == 0
+    for text in (wider.replace("cpuset: 7", "cpuset: 6"), POOL):
+        cluster.publish(text)
+        assert cluster.states() == ["InForce"] * 3
+
+
+def boot(node):
+    local.boot(node, node_program())
+    node.start(layout.AGENT_UNIT)
+    node.start("kubelet.service")
+
+
+def test_a_node_booted_with_the_switch_stays_untuned(cluster, node, nodetune):
+    cluster.own(OWN.replace("workers", "workers, allow: [live, kubelet-restart]"))
+    node.reboot()
+    node.put("/proc/cmdline", "ro nodetune.off")
+    boot(node)
+    assert cluster.states()[0] == "Pending"
+    cluster.publish(POOL)
+    assert "switched it off" in nodetune("apply -y --cluster").each("error")[0]
+    assert store.load_ledger(node).current.untuned
+
+
+def test_a_node_that_shrank_says_so_and_tells_its_owner_whose_key_it_is(cluster, node):
+    cluster.publish(POOL)
+    node.reboot()
+    node.resize(4)
+    boot(node)
+    said = cluster.standing("node-a")
+    assert (said.state, "did not fit at boot" in said.why) == ("Refused", True)
+    (error,) = cluster.own(OWN, "--limit a").each("error")
+    assert "in the followed profile" in error and "--take-over" in error and "p.yaml" not in error
+
+
+def test_code_that_was_upgraded_meanwhile_changes_nothing(cluster, node):
+    edited(cluster, agent_period=7)
+    node.steps = []
+    with pytest.raises(HostError, match="replaced meanwhile"):
+        NodeRequests(node, b"older code", OwnApi(cluster, "node-a")).run()
+    assert node.steps == []

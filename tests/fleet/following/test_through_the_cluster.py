@@ -244,3 +244,19 @@ def test_snapshots_feed_an_offline_plan_and_its_saved_plan_applies(cluster, flee
 def test_bad_options(cluster, nodetune, command, cause):
     done = nodetune(command)
     assert (done.code, cause in done.err) == (2, True), done.err
+
+
+@pytest.mark.parametrize("report", [None, '{"follow": 3', '{"version": 9}'])
+def test_a_node_whose_report_is_lost_fails_verify(cluster, nodetune, report):
+    labels, annotations = {"nodetune.io/profile": "workers"}, {"nodetune.io/status": report}
+    cluster.patch_node("node-a", {"labels": labels, "annotations": annotations})
+    done = nodetune("verify --cluster")
+    assert (done.code, "nodetune status node-a" in done.each("error")[0]) == (1, True)
+
+
+def test_a_rollback_passes_over_a_node_that_has_taken_nothing_yet(cluster, nodetune):
+    cluster.publish(POOL)
+    nodetune("remove -y --limit c")
+    cluster.own(OWN.replace("workers", "unpublished"), "--limit c")
+    done = nodetune("rollback -y --cluster")
+    assert (done.code, done.each("result")) == (0, ["changed", "changed", "unchanged"])

@@ -8,7 +8,7 @@ from tuning.features.follow.bounds import why_it_waits
 from tuning.features.follow.published import identity
 from tuning.model.intent import Intent
 from tuning.model.ledger import Desired, Ledger
-from tuning.model.setting import Change, Kind
+from tuning.model.setting import Change, Impact, Kind
 from tuning.model.snapshot import Snapshot
 
 
@@ -24,7 +24,18 @@ def overdue(changes: list[Change], desired: Desired, held: Desired) -> list[Chan
 
 def waits(changes: list[Change], desired: Desired, held: Desired) -> str:
     follow = held.intent and held.intent.follow
-    return why_it_waits(changes, overdue(changes, desired, held), follow) if follow else ""
+    if not follow:
+        return ""
+    if _evicts(desired) not in (None, _evicts(held)) and Impact.DRAIN not in follow.allow:
+        return "it changes which pods the agent evicts, and `drain` is not in `follow.allow`"
+    return why_it_waits(changes, overdue(changes, desired, held), follow)
+
+
+def _evicts(state: Desired) -> object:
+    """When the agent evicts, and all that can make a pod its victim. None where it never does."""
+    intent = state.intent or Intent()
+    eviction = intent.colocation.eviction
+    return eviction and (eviction, intent.qos, intent.reclaim_best_effort)
 
 
 def warnings(diff: Diff) -> Iterator[str]:

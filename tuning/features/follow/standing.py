@@ -19,7 +19,7 @@ from tuning.model.follow import (
     FollowStatus,
 )
 from tuning.model.intent import Intent
-from tuning.model.ledger import Desired
+from tuning.model.ledger import BOOTED_OFF, Desired
 
 
 class Standing(NamedTuple):
@@ -29,6 +29,10 @@ class Standing(NamedTuple):
 
 def basis(held: Desired, boot_id: str) -> str:
     return codec.digest([held.intent, boot_id])[:16]
+
+
+def is_switched_off(held: Desired) -> bool:
+    return held.switched_off or held.untuned == BOOTED_OFF
 
 
 def causes(error: InputError) -> str:
@@ -51,10 +55,12 @@ def standing(
         wanted = adopted(intent, name, held.intent)
     except InputError as error:
         return Standing(said(REFUSED, causes(error)))
+    if is_switched_off(held):
+        return Standing(said(PENDING, "the node is switched off"))
     if wanted == held.intent:
-        return Standing(said(IN_FORCE))
-    if paused or held.switched_off:
-        return Standing(said(PENDING, f"the node is {'paused' if paused else 'switched off'}"))
+        return Standing(said(REFUSED, held.untuned) if held.untuned else said(IN_FORCE))
+    if paused:
+        return Standing(said(PENDING, "the node is paused"))
     if attempt and attempt.profile == identity(wanted):
         is_current = attempt.basis == basis(held, boot_id) and attempt.state != UPDATING
         if is_current or attempt.state == ROLLED_BACK:

@@ -13,6 +13,7 @@ from tuning.fleet.cluster.node import ApiError, Node, node_from
 from tuning.fleet.cluster.node_view import NodeView, node_view
 from tuning.model.errors import HostError, refusal
 from tuning.model.follow import FollowStatus, config_map_name
+from tuning.model.kube.node_status import STATUS_ANNOTATION
 from tuning.model.quantity import counted
 from tuning.profile.loader import Profile
 from tuning.profile.yaml_file import Document
@@ -33,6 +34,12 @@ class ClusterNode:
     @property
     def follow(self) -> FollowStatus | None:
         return self.view.status.follow
+
+    @property
+    def may_follow(self) -> bool:
+        """One that ought to, or whose report is lost, must fail: `verify` would pass without it."""
+        has_no_report = self.view.has_nodetune and STATUS_ANNOTATION not in self.annotations
+        return bool(self.follow or self.view.wanted or self.view.error or has_no_report)
 
 
 def advised(error: ApiError) -> HostError:
@@ -57,8 +64,7 @@ class FollowingNodes:
                 fix = "Write labels as for kubectl, such as pool=batch."
                 raise refusal("--selector", error.reason, fix) from None
             raise advised(error) from None
-        # One that is labelled and does not follow must fail, or `verify` would pass without it.
-        self.nodes = {each.node.name: each for each in found if each.follow or each.view.wanted}
+        self.nodes = {each.node.name: each for each in found if each.may_follow}
         others = [each.node.name for each in found if each.node.name not in self.nodes]
         self.note = _left_out(others)
         if not self.nodes:

@@ -14,6 +14,7 @@ from tuning.fleet.rollout.drain import with_retries
 from tuning.fleet.rollout.health import node_checks
 from tuning.fleet.transport.base import IN_DOUBT, FleetTransport, UnreachableError, failing
 from tuning.model.errors import HostError
+from tuning.model.kube.node_status import STATUS_ANNOTATION
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.live import Live
 from tuning.model.node_request import Approval, plan_digest
@@ -34,7 +35,10 @@ class ClusterSession(FleetTransport):
         except ApiError as error:
             raise UnreachableError(*str(advised(error)).split("\n", 1)) from None
         if node.follow is None:
-            raise UnreachableError(f"it {node.view.error or NOT_FOLLOWING}", HAND_OVER)
+            if node.view.error or STATUS_ANNOTATION not in node.annotations:
+                cause = node.view.error or "its agent has not reported"
+                raise UnreachableError(cause, f"See `nodetune status {job.name}`.")
+            raise UnreachableError(f"it {NOT_FOLLOWING}", HAND_OVER)
         if node.view.tuned and node.view.tuned.reason == SILENT:
             raise UnreachableError("its agent is silent", f"See `nodetune status {job.name}`.")
 

@@ -128,7 +128,7 @@ def test_retries_slow_down_at_random_until_one_works(api, client):
         publisher.step(0)
         publisher._wait()
     pauses = [call.args[0] for call in publisher._changed.wait.call_args_list]
-    assert all(most / 2 <= each <= most for each, most in zip(pauses, (5, 10, 20, 30, 30, 60, 5)))
+    assert all(most / 2 <= each <= most for each, most in zip(pauses, (5, 10, 20, 30, 30, 240, 5)))
     assert len(set(pauses)) == 7
 
 

@@ -111,6 +111,8 @@ def test_json(api, status):
         "error": None,
         "profile": "colocation",
         "profile_hash": "0123456789ab",
+        "wanted_profile": None,
+        "follow": None,
         "ready": True,
         "tuned": {"status": "True", "reason": "Tuned", "message": "The profile is in force."},
         "cpus": {

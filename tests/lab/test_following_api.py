@@ -11,9 +11,9 @@ import pytest
 from tests.lab.guide import Guide
 from tests.lab.harness import becomes, run
 from tests.lab.simulated_nodes import BASE, following_fleet
+from tuning.features.follow.node_request import NodeRequest, pack, request_id
 from tuning.model.follow import REPLY_ANNOTATION, REQUEST_ANNOTATION, REQUEST_LABEL, WANTED_LABEL
 from tuning.model.kube.heartbeat import HEARTBEAT_SECONDS
-from tuning.model.node_request import NodeRequest, pack, request_id
 from tuning.model.wire import Request
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]

@@ -11,6 +11,7 @@ from tuning.engine.probe import probe
 from tuning.engine.transaction import Transaction
 from tuning.features.follow.bounds import adopted
 from tuning.features.follow.changes import waits
+from tuning.features.follow.node_request import Approval, plan_digest
 from tuning.features.follow.ownership import HAND_OVER, require_same_bounds
 from tuning.features.follow.published import Published, from_config_map, identity, unnamed
 from tuning.features.follow.standing import basis, causes, is_switched_off, standing
@@ -23,7 +24,6 @@ from tuning.model.errors import HostError, InputError
 from tuning.model.follow import PENDING, REFUSED, ROLLED_BACK, UPDATING, Attempt, config_map_name
 from tuning.model.intent import Intent
 from tuning.model.live import Live
-from tuning.model.node_request import Approval, plan_digest
 from tuning.model.snapshot import Snapshot
 from tuning.model.wire import Order, Outcome, Result
 

@@ -11,6 +11,7 @@ from tuning.agent.follow import Following
 from tuning.engine.diff import changes_to
 from tuning.engine.probe import probe
 from tuning.features.follow.bounds import oversteps
+from tuning.features.follow.node_request import MAX_PACKED, NodeRequest, pack, request_id, unpack
 from tuning.host import store
 from tuning.host.kube.api import KubeApi, RefusedError
 from tuning.host.kubelet.discovery import find_credentials
@@ -19,7 +20,6 @@ from tuning.model import follow
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Intent
 from tuning.model.kernel import KernelIntent
-from tuning.model.node_request import MAX_PACKED, NodeRequest, pack, request_id, unpack
 from tuning.model.setting import Impact
 from tuning.model.wire import Outcome, Reply, Request, Result
 

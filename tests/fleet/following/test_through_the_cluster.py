@@ -8,9 +8,9 @@ import pytest
 
 from tests.fleet.following.conftest import BASE, OWN
 from tests.support.fake_node import BEST_EFFORT
+from tuning.features.follow.node_request import Approval, NodeRequest, pack, request_id, unpack
 from tuning.fleet.following import exchange, records
 from tuning.model import follow
-from tuning.model.node_request import Approval, NodeRequest, pack, request_id, unpack
 from tuning.model.wire import Reply, Request
 
 MORE = BASE.replace("1}", "2}")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fake_proc import KERNEL_THREAD, SECOND, FakeProc
 from tuning.features.noise.report import CHECK
-from tuning.fleet.transport import link, session
+from tuning.fleet.transport import base, link, session
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
 PROFILE = "version: 1\nreserved: {cpus: 1}\nisolated: {numaNodes: [1]}\n"
@@ -100,7 +100,7 @@ def test_the_deadline_allows_for_the_watch(nodetune, procs, monkeypatch):
     )
     procs[0].on_sleep = lambda: setattr(procs[0].node, "clock", procs[0].node.clock + 300)
     nodetune("verify --noise 20m --limit a")
-    assert max(deadlines) == 1200 + link.READ_TIMEOUT
+    assert max(deadlines) == 1200 + base.READ_TIMEOUT
 
 
 def test_a_failed_watch_costs_only_its_own_host(nodetune, procs):

@@ -8,13 +8,7 @@ from http import HTTPStatus
 
 import gevent
 
-from tuning.fleet.cluster.node import ApiError
-from tuning.fleet.following.nodes import ClusterNode, FollowingNodes, advised
-from tuning.fleet.rules import format_time
-from tuning.fleet.transport.base import UnreachableError
-from tuning.model.errors import HostError
-from tuning.model.follow import REPLY_ANNOTATION, REQUEST_ANNOTATION, REQUEST_LABEL
-from tuning.model.node_request import (
+from tuning.features.follow.node_request import (
     MAX_PACKED,
     Approval,
     NodeRequest,
@@ -22,6 +16,12 @@ from tuning.model.node_request import (
     request_id,
     unpack,
 )
+from tuning.fleet.cluster.node import ApiError
+from tuning.fleet.following.nodes import ClusterNode, FollowingNodes, advised
+from tuning.fleet.rules import format_time
+from tuning.fleet.transport.base import UnreachableError
+from tuning.model.errors import HostError
+from tuning.model.follow import REPLY_ANNOTATION, REQUEST_ANNOTATION, REQUEST_LABEL
 from tuning.model.wire import Reply, Request
 
 TAKE_PATIENCE = 180.0  # the node may be in a change of its own

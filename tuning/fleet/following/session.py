@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuning.features.follow.node_request import Approval, plan_digest
 from tuning.features.follow.ownership import HAND_OVER
 from tuning.fleet.cluster.node import ApiError
 from tuning.fleet.cluster.node_view import SILENT
@@ -17,7 +18,6 @@ from tuning.model.errors import HostError
 from tuning.model.kube.node_status import STATUS_ANNOTATION
 from tuning.model.kube.pod import pod_from_manifest
 from tuning.model.live import Live
-from tuning.model.node_request import Approval, plan_digest
 from tuning.model.wire import Outcome, Reply, Request, Result
 
 

@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.lab, pytest.mark.full]
 
 BOOT = {"CORES": "2"}
 NUMBERS = 1, 2
-STRAY = "/etc/kubernetes/kubelet.conf.d/10-stray.conf"
+DROP_IN = "/etc/kubernetes/kubelet.conf.d/90-nodetune.conf"
+STRAY = "/etc/systemd/system/kubelet.service.d/50-site.conf"
 STARTED = "systemctl show -P InvocationID kubelet"
 
 
@@ -92,9 +93,9 @@ def test_it_is_undone_from_an_empty_home_folder(operator, tmp_path):
 
 
 def test_a_change_that_breaks_the_canarys_kubelet_never_reaches_the_second(operator):
-    # Kubelet reads this option only once the topology manager has a policy.
-    stray = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-    on_both(f"cat > {STRAY}", stray + "topologyManagerPolicyOptions: {no-such-option: 'true'}\n")
+    # No plan can foresee a site's own check, which keeps kubelet from starting.
+    check = f"! grep -q best-effort {DROP_IN} || {{ echo not on this site; exit 1; }}"
+    on_both(f"cat > {STRAY}; systemctl daemon-reload", f"[Service]\nExecStartPre=sh -c '{check}'\n")
     change = "echo 'kubelet: {topologyManagerPolicy: best-effort}' >> workers.yaml"
     operator.run(f"{change}; nodetune publish workers.yaml | kubectl apply -f -")
     becomes(operator.states, ["Pending"] * 2)
@@ -102,8 +103,9 @@ def test_a_change_that_breaks_the_canarys_kubelet_never_reaches_the_second(opera
     before = ssh(2, untouched)
     done = operator.run("nodetune apply --cluster -y --format json", check=False)
     hosts = json.loads(done.stdout)["hosts"]
-    assert [each["result"] for each in hosts] == ["rolled-back", "skipped"], hosts[0]["error"]
-    assert (done.returncode, "no-such-option" in hosts[0]["error"]) == (1, True)
+    print(hosts[0]["error"])
+    assert [each["result"] for each in hosts] == ["rolled-back", "skipped"]
+    assert (done.returncode, "kubelet" in hosts[0]["error"]) == (1, True)
     assert (ssh(1, "curl -s 127.0.0.1:10248/healthz"), ssh(2, untouched)) == ("ok", before)
     becomes(operator.states, ["RolledBack", "Pending"])
 

@@ -1,5 +1,7 @@
 """What a wanted state does to running pods: who moves, and who is harmed."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

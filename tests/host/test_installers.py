@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -90,13 +91,13 @@ def start_k3s(node, monkeypatch, edited, log="", family="k3s"):
     node.put(f"/var/lib/rancher/{family}/agent/kubelet.kubeconfig", "")
     node.put("/proc/400/stat", f"400 (k3s (a) b) S {'0 ' * 18}{40 * os.sysconf('SC_CLK_TCK')} 0")
     node.put("/proc/uptime", "100.00 7.00")
-    real = os.stat
+    real = Path.stat
 
     def stat(path, **options):
         age = 50 if str(path) == str(node.path(edited)) else 70
         return os.stat_result((*real(path, **options)[:9], time.time() - age))
 
-    monkeypatch.setattr(os, "stat", stat)
+    monkeypatch.setattr(Path, "stat", stat)
     run = node.run
     monkeypatch.setattr(node, "run", lambda *e, **k: log if "_PID=400" in e else run(*e, **k))
 

@@ -149,7 +149,8 @@ class TestPlatform:
         after = lab.state()
         assert [each for each in (*after["files"], str(after["node"])) if "nodetune" in each] == []
         if guest == "debian11":  # kubelet's own values, for slices that are not transient
-            after["files"] = {e for e in after["files"] if f"{PROPERTIES}/kubepods" not in e}
+            for state in (lab.before, after):
+                state["files"] = {e for e in state["files"] if f"{PROPERTIES}/kubepods" not in e}
         if lab.before:
             assert sorted(after["files"] ^ lab.before["files"]) == []
             assert after == lab.before

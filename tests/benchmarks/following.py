@@ -27,7 +27,12 @@ def with_pool(trial):
 def reach(kubectl, manifests, profile, count):
     """The seconds from the start of `kubectl apply` until each Node says InForce."""
     wanted, seconds = (profile_hash(load_profile(profile).intent), "InForce"), {}
-    command = [*kubectl, "get", "--raw", "/api/v1/nodes?watch=true&timeoutSeconds=900"]
+    command = [
+        *kubectl,
+        "get",
+        "--raw",
+        "/api/v1/nodes?watch=true&resourceVersion=0&timeoutSeconds=900",
+    ]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE) as watch,
         contextlib.ExitStack() as stack,

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.lab.harness import KUBECONFIG, LAB_DIR, Lab, becomes, run
+from tests.lab.harness import KUBECONFIG, LAB_DIR, SCRIPTS, Lab, becomes, run
 from tests.lab.simulated_nodes import BASE, following_fleet, standing
 from tuning.features.reporting.report import profile_hash
 from tuning.profile.loader import load_profile
@@ -25,7 +25,7 @@ def with_pool(trial):
 
 
 def reach(kubectl, manifests, profile, count):
-    """The seconds from the start of `kubectl apply` until each Node says InForce."""
+    """When `kubectl apply` starts, and the seconds from then until each Node says InForce."""
     wanted, seconds = (profile_hash(load_profile(profile).intent), "InForce"), {}
     command = [
         *kubectl,
@@ -46,7 +46,7 @@ def reach(kubectl, manifests, profile, count):
             node = json.loads(watch.stdout.readline())["object"]
             if tuple(map(standing(node).get, ("wanted_hash", "state"))) == wanted:
                 seconds.setdefault(node["metadata"]["name"], time.monotonic() - started)
-    return sorted(seconds.values())
+    return started, sorted(seconds.values())
 
 
 def show(seconds):
@@ -61,7 +61,7 @@ def simulated(home, asked):
         for trial in range(asked.trials):
             manifests = fleet.manifests(with_pool(trial))
             with fleet.requests() as seen:
-                show(reach(kubectl, manifests, home / "workers.yaml", asked.nodes))
+                show(reach(kubectl, manifests, home / "workers.yaml", asked.nodes)[1])
                 time.sleep(20)
             print(f"  with {seen.total() / asked.nodes:.1f} requests a node")
         with fleet.requests() as seen:
@@ -79,18 +79,31 @@ def on_the_lab(home, asked):
         environment = {**lab.environment, "KUBECONFIG": os.fspath(KUBECONFIG)}
         return run([*lab.command, *arguments], env=environment).stdout
 
+    def ssh(number, command, stdin=""):
+        return run([SCRIPTS / "ssh.sh", number, command], input=stdin).stdout
+
+    def verified_at(number):
+        """By our clock, and late by the time that the answer takes."""
+        end = "journalctl -u nodetune-follow -o short-unix | grep ': changed$' | tail -1"
+        words = ssh(number, f"{end}; date +%s.%N").split()
+        return time.monotonic() - float(words[-1]) + float(words[0])
+
     try:
         lab.start_afresh(CORES="2")
+        lab.script("up.sh", "2", FRESH="1", CORES="2")
         own = lab.profile_file(f"{BASE}follow: {{profile: workers}}\n")
         nodetune("bundle", "-p", own, "-o", home / "tune.py")
-        lab.ssh("cat > tune.py; python3 tune.py", (home / "tune.py").read_text())
+        for number in (1, 2):
+            ssh(number, "cat > tune.py; python3 tune.py", (home / "tune.py").read_text())
+        print("| Change | Verified on both nodes, s | Shown on both Nodes, s |\n|--:|--:|--:|")
         for trial in range(asked.trials + 1):
-            profile.write_text(with_pool(trial))
-            (seconds,) = reach(kubectl, nodetune("publish", profile), profile, 1)
-            if trial:  # the first also publishes the grant, which the node has to poll for
-                print(f"In force and verified after {seconds:.1f} s")
-            nodetune("verify", "--cluster")
             time.sleep(10)
+            profile.write_text(with_pool(trial))
+            started, seconds = reach(kubectl, nodetune("publish", profile), profile, 2)
+            verified = max(map(verified_at, (1, 2))) - started
+            # The first also compiles the code, and publishes the grant that the nodes poll for.
+            print(f"| {trial + 1} | {verified:.1f} | {seconds[-1]:.1f} |", flush=True)
+        nodetune("verify", "--cluster")
     finally:
         lab.script("down.sh")
 
@@ -100,7 +113,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--idle", type=int, default=600, help="seconds")
     parser.add_argument("--trials", type=int, default=3)
-    parser.add_argument("--lab", action="store_true", help="one emulated node, with a real kubelet")
+    parser.add_argument("--lab", action="store_true", help="two emulated nodes, with kubelet")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         (on_the_lab if asked.lab else simulated)(Path(home), asked)

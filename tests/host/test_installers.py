@@ -300,3 +300,12 @@ def test_the_advice_to_add_the_flag_makes_its_folder_first(bare):
     bare.add_unit("kubelet.service", "/usr/bin/kubelet --kubeconfig=/a")
     with pytest.raises(InputError, match=f"(?s)mkdir -p {layout.CONFIG_DIR}.*ExecStart"):
         bare.order(MINIMAL)
+
+
+def test_kubelet_is_asked_for_its_version_again_once_it_is_replaced(node):
+    node.put("/usr/bin/kubelet", "old")
+    node.look()
+    node.version = "Kubernetes v1.35.0"
+    assert node.look()[0].kubelet.version == "1.34.1"
+    node.put("/usr/bin/kubelet", "newer")
+    assert node.look()[0].kubelet.version == "1.35.0"

@@ -49,6 +49,10 @@ class Importer(zipimport.zipimporter):
 
 sys.path_hooks.insert(0, Importer)
 sys.path_importer_cache.pop(sys.path[0], None)
+if sys.argv[1:] == ["follow"]:
+    from tuning.host.bytecode import kept_code
+
+    Importer.get_code = kept_code
 
 from tuning.agent.main import main
 

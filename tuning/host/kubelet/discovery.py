@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from dataclasses import dataclass, replace
 
@@ -182,10 +183,18 @@ def _without_unit(machine: Machine, running: list[processes.Process]) -> Kubelet
 def _version(machine: Machine, unit: KubeletUnit) -> str | None:
     if unit.program not in ("kubelet", *(e.name for e in INSTALLERS if e.units and not e.own_way)):
         return None  # a wrapper might ignore --version, and start a second kubelet
+    stamp = machine.stamp(unit.command[0])
+    ask = _version_of if stamp else _version_of.__wrapped__
     with contextlib.suppress(HostError):
-        match = re.search(r"v(1\.\d+\.\d+)", machine.run(unit.command[0], "--version", timeout=60))
-        return match[1] if match else None
+        return ask(machine, unit.command[0], stamp)
     return None
+
+
+@functools.lru_cache(1)
+def _version_of(machine: Machine, program: str, stamp: object) -> str | None:
+    """A transaction reads the node more than once, and this is its slowest question."""
+    match = re.search(r"v(1\.\d+\.\d+)", machine.run(program, "--version", timeout=60))
+    return match[1] if match else None
 
 
 def _document(machine: Machine, path: str, faults: list[str]) -> Fields:

@@ -45,8 +45,9 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.placement
 	$(BIN)/python -m tests.benchmarks.nri --lab
 	$(BIN)/python -m tests.benchmarks.status
-	$(BIN)/python -m tests.benchmarks.following
-	$(BIN)/python -m tests.benchmarks.following --lab
+	$(BIN)/python -m tests.benchmarks.following --idle 300 --trials 2
+	$(BIN)/python -m tests.benchmarks.following --lab 1 --trials 5
+	$(BIN)/python -m tests.benchmarks.following --lab 2 --trials 5
 	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet
 	$(BIN)/python -m tests.benchmarks.saved_plan

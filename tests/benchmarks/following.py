@@ -1,7 +1,7 @@
 """How long a published change takes to be in force, and what an idle fleet asks of the API server.
 
 python -m tests.benchmarks.following [--nodes 500] [--idle 600] [--trials 3]
-python -m tests.benchmarks.following --lab [--trials 3]
+python -m tests.benchmarks.following --lab GUESTS [--trials 3]
 """
 
 import argparse
@@ -72,7 +72,7 @@ def simulated(home, asked):
 
 
 def on_the_lab(home, asked):
-    lab, profile = Lab(home), home / "workers.yaml"
+    lab, profile, numbers = Lab(home), home / "workers.yaml", range(1, asked.lab + 1)
     kubectl = [LAB_DIR / "bin/kubectl", "--kubeconfig", KUBECONFIG]
 
     def nodetune(*arguments):
@@ -90,17 +90,18 @@ def on_the_lab(home, asked):
 
     try:
         lab.start_afresh(CORES="2")
-        lab.script("up.sh", "2", FRESH="1", CORES="2")
+        for number in numbers[1:]:
+            lab.script("up.sh", number, FRESH="1", CORES="2")
         own = lab.profile_file(f"{BASE}follow: {{profile: workers}}\n")
         nodetune("bundle", "-p", own, "-o", home / "tune.py")
-        for number in (1, 2):
+        for number in numbers:
             ssh(number, "cat > tune.py; python3 tune.py", (home / "tune.py").read_text())
-        print("| Change | Verified on both nodes, s | Shown on both Nodes, s |\n|--:|--:|--:|")
+        print("| Change | Verified on each node, s | Shown on each Node, s |\n|--:|--:|--:|")
         for trial in range(asked.trials + 1):
             time.sleep(10)
             profile.write_text(with_pool(trial))
-            started, seconds = reach(kubectl, nodetune("publish", profile), profile, 2)
-            verified = max(map(verified_at, (1, 2))) - started
+            started, seconds = reach(kubectl, nodetune("publish", profile), profile, asked.lab)
+            verified = max(map(verified_at, numbers)) - started
             # The first also compiles the code, and publishes the grant that the nodes poll for.
             print(f"| {trial + 1} | {verified:.1f} | {seconds[-1]:.1f} |", flush=True)
         nodetune("verify", "--cluster")
@@ -113,7 +114,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--idle", type=int, default=600, help="seconds")
     parser.add_argument("--trials", type=int, default=3)
-    parser.add_argument("--lab", action="store_true", help="two emulated nodes, with kubelet")
+    parser.add_argument("--lab", type=int, choices=(1, 2), help="emulated nodes, with kubelet")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         (on_the_lab if asked.lab else simulated)(Path(home), asked)

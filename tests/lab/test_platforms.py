@@ -136,7 +136,7 @@ class TestPlatform:
         assert {pod: lab.first_instruction(pod) for pod in PODS} == PODS
         eventually(lambda: lab.assert_verified(PROFILE))
 
-    def test_remove(self, lab):
+    def test_remove(self, lab, guest):
         lab.delete_pods("job")  # kubelet would kill it, once nobody offers batch resources
         becomes(lambda: lab.ssh(f"ls {PROPERTIES} | grep besteffort-pod; true"), "")
         pids = lab.pod_pids()

@@ -15,6 +15,11 @@ from tuning.model.intent import Intent
 from tuning.model.kernel import key_of
 from tuning.model.setting import Change, Impact
 
+SETS_FOLLOW = Problem(
+    "follow",
+    "a published profile cannot set this",
+    "Put it in the node's own profile, which may extend this one.",
+)
 _NEEDS = {
     Impact.LIVE: "a live change",
     Impact.KUBELET_RESTART: "a restart of kubelet",
@@ -43,8 +48,7 @@ def adopted(published: Intent, name: str, owners: Intent) -> Intent:
 def oversteps(published: Intent, owners: Intent) -> Iterator[Problem]:
     """What `owners` has already may stay as it is."""
     if published.follow:
-        fix = "Put it in the node's own profile, which may extend this one."
-        yield Problem("follow", "a published profile cannot set this", fix)
+        yield SETS_FOLLOW
     follow, held = owners.follow or Follow(), {each[1:] for each in _claims(owners)}
     lists = {
         "sysctls": follow.sysctls,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tuning.features.follow.bounds import SETS_FOLLOW
 from tuning.features.follow.published import KEY, MAX_BYTES, unnamed
 from tuning.features.reporting.report import HASH_LABEL, PROFILE_LABEL, profile_hash
 from tuning.model import codec
@@ -57,8 +58,7 @@ def _text(profile: Profile) -> str:
             fix = "Name the file with up to 63 small letters, digits, dashes and dots."
             raise refusal("", fault.why, fix)
         if intent.follow:
-            fix = "Put it in the node's own profile, which may extend this one."
-            raise refusal("follow", "a published profile cannot set this", fix)
+            raise InputError(SETS_FOLLOW)
         if len(text) > MAX_BYTES:
             cause = f"flattened, it is over the limit of {MAX_BYTES >> 10} KiB"
             raise refusal("", cause, "Use fewer rules.")

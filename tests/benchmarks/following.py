@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.lab.harness import KUBECONFIG, LAB_DIR, SCRIPTS, Lab, becomes, run
+from tests.lab.harness import KUBECONFIG, LAB_DIR, Lab, becomes, run, ssh
 from tests.lab.simulated_nodes import BASE, following_fleet, standing
 from tuning.features.reporting.report import profile_hash
 from tuning.profile.loader import load_profile
@@ -78,9 +78,6 @@ def on_the_lab(home, asked):
     def nodetune(*arguments):
         environment = {**lab.environment, "KUBECONFIG": os.fspath(KUBECONFIG)}
         return run([*lab.command, *arguments], env=environment).stdout
-
-    def ssh(number, command, stdin=""):
-        return run([SCRIPTS / "ssh.sh", number, command], input=stdin).stdout
 
     def verified_at(number):
         """By our clock, and late by the time that the answer takes."""

@@ -33,6 +33,10 @@ def run(command, check=True, timeout=1500, **options):
     return done
 
 
+def ssh(number, command, stdin=""):
+    return run([SCRIPTS / "ssh.sh", number, command], input=stdin).stdout.strip()
+
+
 def eventually(probe, seconds=180):
     """The guest is emulated, so poll patiently and never assert on speed."""
     deadline = time.monotonic() + seconds
@@ -87,7 +91,7 @@ class Lab:
         run(["bash", "-c", '. "$1"; stop tunnel1', "bash", SCRIPTS / "env.sh"])
 
     def ssh(self, command, stdin=""):
-        return run([SCRIPTS / "ssh.sh", "1", command], input=stdin).stdout.strip()
+        return ssh(1, command, stdin)
 
     def kubectl(self, *arguments, stdin=None):
         return run(

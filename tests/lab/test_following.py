@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.guide import Guide
-from tests.lab.harness import KUBECONFIG, LAB_DIR, SCRIPTS, becomes, run
+from tests.lab.harness import KUBECONFIG, LAB_DIR, becomes, run, ssh
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 
@@ -17,10 +17,6 @@ NUMBERS = 1, 2
 DROP_IN = "/etc/kubernetes/kubelet.conf.d/90-nodetune.conf"
 STRAY = "/etc/systemd/system/kubelet.service.d/50-site.conf"
 STARTED = "systemctl show -P InvocationID kubelet"
-
-
-def ssh(number, command, stdin=""):
-    return run([SCRIPTS / "ssh.sh", number, command], input=stdin).stdout.strip()
 
 
 def on_both(command, stdin=""):

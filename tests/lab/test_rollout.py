@@ -6,17 +6,13 @@ import subprocess
 
 import pytest
 
-from tests.lab.harness import KEY, KUBECONFIG, LAB_DIR, PORT, SCRIPTS, becomes, eventually, run
+from tests.lab.harness import KEY, KUBECONFIG, LAB_DIR, PORT, SCRIPTS, becomes, eventually, run, ssh
 
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 
 BOOT = {"GRUB": "1", "CORES": "2"}
 NONE = "version: 1\nreserved: {cpus: 2}\nkubelet: {cpuManagerPolicy: none, healthTimeout: 5m}\n"
 STATIC = NONE.replace("none", "static")
-
-
-def ssh(number, command, stdin=""):
-    return run([SCRIPTS / "ssh.sh", number, command], input=stdin).stdout.strip()
 
 
 @pytest.fixture(scope="module")

@@ -53,6 +53,7 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.saved_plan
 	$(BIN)/python -m tests.benchmarks.fleet_apply
 	$(BIN)/python -m tests.benchmarks.block_io
+	$(BIN)/python -m tests.benchmarks.colocation
 	$(BIN)/python -m tests.benchmarks.kernel_noise
 
 try: $(READY)

@@ -21,6 +21,12 @@ colocation: # lend batch pods what services leave idle; `nodetune status NODE` s
     threshold: 65%
   # eviction: {memoryThreshold: 70%} # evict batch pods when memory runs short
 
+memory: # needs cgroup v2
+  shared: {protect: 100%} # of each pod's request: the kernel reclaims from others first
+  reclaimed: {throttle: 80%} # of each pod's limit: past it, a batch pod reclaims from itself
+
+burst: {shared: 100%} # a service may save up one period's CPU quota, for a spike
+
 blkio:
   - path: /var/lib/containerd # the disk that holds this folder
     control: auto # turn on iocost or BFQ; without one, weights do nothing

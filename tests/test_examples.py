@@ -45,18 +45,18 @@ apply("")
 assert "[defer]" in node.value(FILE)
 """
 CLASS_VALUE = """
-FILE = "/sys/fs/cgroup/kubepods.slice/kubepods-pod{}.slice/memory.high"
+FILE = "/sys/fs/cgroup/kubepods.slice/kubepods-pod{}.slice/memory.swap.max"
 for uid, pod_class in (("job", "reclaimed"), ("web", "shared")):
     node.run_pod(uid, annotations={"nodetune.io/class": pod_class})
     node.manifests[-1]["spec"]["containers"][0]["resources"]["limits"] = {"memory": "1000"}
     node.put(FILE.format(uid), "max")
 JOB, WEB = FILE.format("job"), FILE.format("web")
-apply("colocation: {memoryHigh: {reclaimed: 80%}}")
+apply("colocation: {swapMax: {reclaimed: 80%}}")
 one_round()
 assert (node.value(JOB), node.value(WEB), node.faults()) == ("800", "max", {})
-assert node.properties["kubepods-podjob.slice"]["MemoryHigh"] == "800"
+assert node.properties["kubepods-podjob.slice"]["MemorySwapMax"] == "800"
 node.put(JOB, "max")
-assert node.faults() == {"pod kube-system/job MemoryHigh": "drift"}
+assert node.faults() == {"pod kube-system/job MemorySwapMax": "drift"}
 one_round()
 assert node.faults() == {}
 apply("")

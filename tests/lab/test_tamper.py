@@ -14,7 +14,9 @@ reserved: {cpus: 2, confine: true}
 isolated: {cpuset: 10-11}
 qos: {namespaces: {dedicated: [default]}}
 blkio: [{device: /dev/vdb, control: bfq, weights: {system: 500, shared: 300}}]
-kernel: {sysctls: {vm.swappiness: 13}, boot: {arguments: [nosoftlockup]}}
+memory: {shared: {protect: 100%, throttle: 90%}}
+burst: {shared: 100%}
+kernel: {nicQueues: true, sysctls: {vm.swappiness: 13}, boot: {arguments: [nosoftlockup]}}
 """
 
 
@@ -37,6 +39,7 @@ def write(check, path, value):
 
 
 CGROUPS = "/sys/fs/cgroup"
+WEB = f"{CGROUPS}/kubepods.slice/kubepods-burstable.slice/*-pod*.slice"
 LATER = "/etc/kubernetes/kubelet.conf.d/99-later.conf"
 RESTART = "systemctl restart kubelet; until curl -sf 127.0.0.1:10248/healthz; do sleep 1; done"
 NO_ARGUMENT = "sed -i 's/ nosoftlockup//'"
@@ -54,6 +57,10 @@ CASES = {
         f"echo 1 > {CGROUPS}/own/cgroup.kill",
     ),
     "pod": write("default/own", f"$(echo {CGROUPS}/kubepods.slice/*-pod*/cpuset.cpus)", "2"),
+    "memory.protect": write("MemoryLow", f"$(echo {WEB}/memory.low)", "0"),
+    "memory.throttle": write("MemoryHigh", f"$(echo {WEB}/memory.high)", "max"),
+    "burst": write("CPUBurst", f"$(echo {WEB}/cpu.max.burst)", "0"),
+    "kernel.nicQueues": write("NIC queues", "/sys/class/net/eth0/queues/rx-0/rps_cpus", "c00"),
     "state": edit(
         "/var/lib/kubelet/cpu_manager_state", "sed -i s/none/static/", "cpu_manager_state"
     ),
@@ -83,7 +90,8 @@ class TestTampering:
         lab.nodetune("apply", PROFILE, exits=3)
         lab.reboot()
         lab.create_pod("own", ONE_CPU, MARKINGS["dedicated"])
-        becomes(lab.pod_cpus, {"own": "10-11"}, 300)
+        lab.create_pod("web", {**ONE_CPU, "requests": {"cpu": "100m"}})
+        becomes(lab.pod_cpus, {"own": "10-11", "web": "2-9"}, 300)
         eventually(lambda: lab.assert_verified(PROFILE))
         lab.nodetune("pause")
         lab.assert_verified(PROFILE)

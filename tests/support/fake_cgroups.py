@@ -103,6 +103,8 @@ class FakeTree(Machine):
             "cpu.max": f"{group.quota or 'max'} 100000",
             "cpu.cfs_quota_us": group.quota or "-1",
             "cpu.cfs_period_us": "100000",
+            "cpu.max.burst": "0",
+            "cpu.cfs_burst_us": "0",
         }[name]
 
     # What nodetune calls.

@@ -12,6 +12,7 @@ from tuning.engine.planner import Plan
 from tuning.engine.probe import probe
 from tuning.engine.transaction import Transaction
 from tuning.features.cpu.allocate import allocate
+from tuning.features.kubelet.transaction import after_commit as guard_resources
 from tuning.host import store
 from tuning.host.machine import Machine
 from tuning.model import layout
@@ -81,6 +82,8 @@ def boot(machine: Machine, program: bytes) -> tuple[Outcome, str]:
     terms = Terms(allow_drain=True, unattended=True, booting=True, switched_off=is_off)
     if snapshot.paused and not _has_kernel_switch(machine):
         _take_huge_pages(machine, ledger)
+        # Without its drop-in, kubelet may kill the pods that hold our resources.
+        guard_resources(machine, ledger.current, ledger.current, snapshot.kubelet)
         return Outcome(Result.SKIPPED), ledger.current.untuned
     if is_off:
         reason = _SWITCHED_OFF

@@ -4,9 +4,12 @@ from tuning.agent import local
 from tuning.engine.converge import Terms, converge
 from tuning.engine.probe import probe
 from tuning.host import store, systemd
+from tuning.host.kubelet.discovery import discover
 from tuning.host.machine import Machine, describe
+from tuning.host.processes import user_processes
 from tuning.host.sysfs import read_topology
 from tuning.model.errors import HostError, InputError
+from tuning.model.kube.kubelet_config import pod_scheme
 from tuning.model.wire import Reply, Request
 
 LOCK_PATIENCE = 60  # the agent may be in the middle of a repair
@@ -25,6 +28,11 @@ def answer(machine: Machine, request: Request, program: bytes) -> Reply:
 
             noise = watch(machine, request.watch)
             return Reply(noise=noise, live=probe(machine)[1])
+        if request.sampling:
+            from tuning.features.pressure.sampling import sample
+
+            kubelet = discover(machine, store.load_ledger(machine), user_processes(machine)).kubelet
+            return Reply(activity=sample(machine, pod_scheme(kubelet), request.sampling))
         if request.order is None:
             snapshot, live = probe(machine, kernel=request.kernel, intent=request.intent)
             return Reply(snapshot=snapshot, live=live)

@@ -19,9 +19,10 @@ from typing import TYPE_CHECKING
 from tuning.agent.loop import Agent, PackedProgram
 from tuning.agent.nri_plugin import NriPlugin
 from tuning.agent.watches import NodeWatch, PodWatch
+from tuning.features.pressure.meter import PressureMeter
 from tuning.features.reporting import report
 from tuning.features.reporting.exporter import Exporter
-from tuning.features.reporting.metrics import metrics
+from tuning.features.reporting.metrics import as_text, metrics
 from tuning.features.reporting.node_api import NodeApi
 from tuning.features.reporting.publisher import Publisher
 from tuning.features.reporting.topology_report import topology_report
@@ -91,7 +92,8 @@ class Service:
         self._connect = connect
         self._follower: Follower | None = None
         self._pinning: Pinning | None = None
-        self._publisher, self._exporter = Publisher(connect), Exporter(machine)
+        self._publisher, self._exporter = Publisher(connect), Exporter(machine, self._pressure)
+        self._meter = PressureMeter(machine)
         self._folders: FolderWatch | None = None
         self._exporter_error = ""
         self._reported: AgentStatus | None = None
@@ -109,6 +111,9 @@ class Service:
         from tuning.features.reporting.device_reader import DeviceReader
 
         return DeviceReader(self._machine)
+
+    def _pressure(self) -> str:
+        return as_text(self._meter.families(self._agent.status))
 
     def _poll_period(self) -> float | None:
         return None if self._intent.agent_events else self._intent.agent_period

@@ -26,11 +26,12 @@ _MODULES = {
     "status": ("status",),
     "fit": ("fit",),
     "importing": ("import",),
+    "advising": ("why", "recommend"),
 }
 _COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
 _FUNCTIONS = {"deploy": "apply", "import": "import_"}  # where it is not the command's name
 _REPORTED = (InputError, HostError, click.ClickException, click.Abort, KeyboardInterrupt, OSError)
-_ABOUT_NODES = ("status", "fit")  # their documents list nodes, not hosts
+_LISTS = {"status": "nodes", "fit": "nodes", "why": "findings"}  # where a document has no hosts
 
 
 class _Commands(click.Group):
@@ -103,7 +104,7 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
     from tuning.cli.output import Output
     from tuning.fleet.views.columns import styled
 
-    about_nodes = bool(arguments) and arguments[0] in _ABOUT_NODES
+    listed = _LISTS.get(arguments[0], "") if arguments else ""
     message, code = str(error), BAD_INPUT
     if isinstance(error, HostError):
         message, code = "\n".join(few_lines(message)), FAILED
@@ -113,7 +114,7 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
         message = "\n".join(few_lines(text.getvalue().rstrip()))
     elif isinstance(error, (click.Abort, KeyboardInterrupt)):
         comfort = " A node that was changing finishes, or goes back, by itself."
-        message, code = f"Interrupted.{'' if about_nodes else comfort}", INTERRUPTED
+        message, code = f"Interrupted.{'' if listed else comfort}", INTERRUPTED
     elif isinstance(error, OSError):
         where = error.filename or "a file could not be read or written"
         fix = "Check the path, its permissions and the free space."
@@ -122,7 +123,7 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
     formats = [value for option, value in pairwise(words) if option == "--format"]
     output = Output("json" if formats[-1:] == ["json"] else "text")
     output.tell([styled(message)])
-    output.document(error=message, **{"nodes" if about_nodes else "hosts": []})
+    output.document(error=message, **{listed or "hosts": []})
     return code
 
 

@@ -1,5 +1,6 @@
 """Options that many commands share."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from tuning.cli.output import Output
+from tuning.fleet.rules import parse_time
 
 PATH = click.Path(path_type=Path)
 Command = Callable[..., int]
@@ -29,6 +31,21 @@ def taken(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 def output_option(name: str, text: str, required: bool = True) -> Option:
     return path_option("-o", "--output", name, required=required, help=text)
+
+
+def seconds_callback(least: int, most: int) -> Callable[[Any, Any, str | None], float]:
+    """An option that is not given is 0."""
+
+    def parse(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
+        if text is None:
+            return 0
+        with contextlib.suppress(ValueError):
+            seconds = parse_time(text, may_be_zero=False)
+            if least <= seconds <= most:
+                return seconds
+        raise click.BadParameter(f"{text!r} is not a number of seconds from {least} to {most}.")
+
+    return parse
 
 
 def formats_option(text: str, *more: str) -> Option:

@@ -74,6 +74,7 @@ def probe(
         batch_resources=node.batch_resources if node else batch_resources,
         kubelet_huge_page_bytes=node.huge_page_bytes if node else None,
         advertised=node.advertised if node and not machine.exists(store.JOURNAL) else None,
+        features=tuple(in_use(None, pods=pods, exists=machine.exists)),
     )
     stored = (each.intent for each in (ledger.current, ledger.previous) if each)
     intents = [intent or Intent(kernel=kernel or KernelIntent()), *filter(None, stored)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuning.engine.diff import changes_to, needs_drain, values_of
-from tuning.features import in_use
+from tuning.features import EVERY_FEATURE, in_use
 from tuning.features.contract import CHECKS
 from tuning.model.errors import Problem
 from tuning.model.ledger import Desired
@@ -24,7 +24,8 @@ def verify(
         if target.kind is not Kind.POD  # their features say more than a change can
     )
     others = []
-    for hook in CHECKS.of(in_use(desired.intent, snapshot)):
+    features = {*in_use(desired.intent, snapshot), *live.features}
+    for hook in CHECKS.of(each for each in EVERY_FEATURE if each in features):
         for check in hook(desired, snapshot, live, changes):
             if check.target in plain:
                 plain[check.target] = check

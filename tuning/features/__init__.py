@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tuning.model import layout
 from tuning.model.blkio import IO_ANNOTATIONS
-from tuning.model.intent import Intent
+from tuning.model.intent import BURST_ANNOTATIONS, Intent
 from tuning.model.kernel import KernelIntent
 from tuning.model.kube.pod import Pod
 from tuning.model.snapshot import Snapshot
@@ -28,6 +28,9 @@ FEATURES = (
     Feature("cpu", always=True),  # the allocation comes before everything
     Feature("pods", always=True),
     Feature("colocation", lambda intent: intent.colocation.is_on, files=(layout.ORIGINAL_LIMITS,)),
+    Feature("memory", files=(layout.ORIGINAL_MEMORY,)),
+    # After all that set quotas, of which it is a share.
+    Feature("burst", annotations=BURST_ANNOTATIONS, files=(layout.ORIGINAL_BURST,)),
     Feature(
         "blkio",
         lambda intent: bool(intent.blkio),

@@ -62,6 +62,7 @@ Target: kind name attribute
 PodScheme: cgroup_root driver
 Reservation: cpu_millis memory_bytes listed cpus_only cpus
 KernelFacts: loader configured running nohz_full offloads_rcu governors irqbalance_bans
+Request: action order kernel watch intent
 Checkpoint: version placements
 Placement: claim=request home cpus mems is_default problem may_borrow
 PodRequest: uid name qos pod_class rule pool cpu_millis memory_bytes numa_binding numa_exclusive

@@ -35,6 +35,8 @@ ISOLATED = "isolated"
 SHARED = "shared"
 RECLAIMED = "reclaimed"
 SYSTEM = "system"
+CLASSES = (SYSTEM, DEDICATED, SHARED, RECLAIMED)
+BURST_ANNOTATIONS = ("koordinator.sh/cpuBurst", "katalyst.kubewharf.io/cpu_enhancement")
 POOLS_LABEL = "nodetune.io/pools"  # "true" on the namespaces whose pods are charged to their pools
 POOL_PREFIX, POOL_SUFFIX = "nodetune.io/", "-millicpu"
 

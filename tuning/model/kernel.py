@@ -60,14 +60,14 @@ class KernelIntent:
     power: dict[str, Power] = field(default_factory=dict)  # by the name of a CPU set
     sysctls: dict[str, str] = field(default_factory=dict)
     boot: BootIntent = BootIntent()
+    nic_queues: bool = False
 
     @property
     def needs_quiet_cpus(self) -> bool:
         boot = self.boot
         at_boot = boot.nohz_full or boot.rcu_nocbs or boot.irq_affinity or boot.isolcpus
-        return bool(self.low_latency or self.irqs or self.workqueues or at_boot) or (
-            QUIET in self.power
-        )
+        live = self.low_latency or self.irqs or self.workqueues or self.nic_queues
+        return bool(live or at_boot) or QUIET in self.power
 
 
 @dataclass(frozen=True)

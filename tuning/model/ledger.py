@@ -36,6 +36,7 @@ class Desired:
     reservation: Reservation = field(default_factory=Reservation)  # the Node's, as folded in
     own_allocation: Optional[Allocation] = None  # the profile's alone, where that differs
     quiet_cpus: IdSet = EMPTY  # those that the kernel's work is kept off, or would be
+    left_to_kubelet: tuple[str, ...] = ()  # such as memory.protect, where kubelet writes that file
 
 
 @dataclass(frozen=True)

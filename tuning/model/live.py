@@ -72,6 +72,10 @@ class Live:
     # These follow a commit, so they are not read while a change is open.
     advertised: Optional[dict[str, int]] = None  # the Node's pools and isolated CPUs
     kubelet_may_zero: bool = False  # the drop-in that the applied profile needs is gone
+    # By cgroup, then by name: numbers that pods' cgroups hold, and what they held before nodetune.
+    cgroup_values: dict[str, dict[str, int]] = field(default_factory=dict)
+    original_values: dict[str, dict[str, Optional[int]]] = field(default_factory=dict)
+    features: tuple[str, ...] = ()  # those that pods ask for, or that have something to put back
 
     @property
     def listed_pods(self) -> Optional[tuple[Pod, ...]]:

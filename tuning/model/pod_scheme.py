@@ -36,6 +36,13 @@ def container_in(cgroup: str, container_ids: Mapping[str, str]) -> str | None:
     return next((name for name, id_ in container_ids.items() if id_ in cgroup), None)
 
 
+def cgroup_of(unit: str) -> str:
+    """a-b.slice lives in a.slice/a-b.slice. Any other name is a path already."""
+    parts = unit.removesuffix(".slice").split("-") if unit.endswith(".slice") else []
+    parents = ("-".join(parts[:length]) + ".slice" for length in range(1, len(parts)))
+    return "/".join([*parents, unit])
+
+
 def is_pod_group(name: str) -> bool:
     """A name that stands for every pod below a parent."""
     return name.endswith(("-.slice", "/pod*"))
@@ -110,10 +117,13 @@ class CgroupFile(NamedTuple):
     v1: str = ""  # empty where v1 has none
     v1_name: str = ""  # systemd's property there, where that differs
     kills: bool = False  # a value below the pod's memory use would
+    is_property: bool = True  # or systemd knows nothing of it
 
 
 # In millicores, whatever its period.
 CPU_QUOTA = CgroupFile(layout.QUOTA, "cpu", "cpu.max", "cpu.cfs_quota_us")
+# In microseconds.
+CPU_BURST = CgroupFile("CPUBurst", "cpu", "cpu.max.burst", "cpu.cfs_burst_us", is_property=False)
 
 
 class CgroupKey(NamedTuple):

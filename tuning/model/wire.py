@@ -7,6 +7,7 @@ from typing import Optional
 from tuning.model.errors import InputError, Problem
 from tuning.model.intent import Intent
 from tuning.model.kernel import KernelIntent
+from tuning.model.kube.activity import Activity, Sampling
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
 from tuning.model.noise import Noise, Watch
@@ -57,6 +58,7 @@ class Request:
     kernel: Optional[KernelIntent] = None  # a probe also reads the sysctls and arguments it names
     watch: Optional[Watch] = None  # a probe follows it, for the pods that came meanwhile
     intent: Optional[Intent] = None  # a probe reads only what this, or the node's own, needs
+    sampling: Optional[Sampling] = None  # in place of a probe
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Reply:
     live: Optional[Live] = None
     outcome: Optional[Outcome] = None
     noise: Optional[Noise] = None
+    activity: Optional[Activity] = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from tuning.model.errors import Problem
 from tuning.model.intent import Batch, BatchRule, Colocation, Eviction, Suppression
+from tuning.profile.class_models import Share
 from tuning.profile.section import Section
 from tuning.profile.values import AnyCase, duration, percentage, truth
 from tuning.profile.yaml_file import Document
@@ -14,7 +15,6 @@ from tuning.profile.yaml_file import Document
 STALE_ROUNDS = 3  # one late round must not withdraw the offer
 EVICTION_GAP = 2
 
-Share = Annotated[float, percentage(0, 100)]
 Overcommit = Annotated[float, percentage(0, 400)]
 Policy = Annotated[Literal["usage", "request", "maxUsageRequest"], AnyCase()]
 

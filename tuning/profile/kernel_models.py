@@ -103,6 +103,9 @@ class KernelSection(Section):
     """Keep IRQs off the quiet CPUs, and tell irqbalance."""
     workqueues: Optional[Switch] = None
     """Keep unbound kernel workers, kswapd and kcompactd off the quiet CPUs."""
+    nic_queues: Switch = False
+    """Keep receive and transmit steering (RPS and XPS) off the quiet CPUs. `lowLatency` does not
+    include it."""
     transparent_huge_pages: Optional[HugePageMode] = None
     """When the kernel merges pages by itself."""
     huge_pages: list[HugePagesSection] = Field(default_factory=list)
@@ -136,6 +139,7 @@ class KernelSection(Section):
             {name: each.to_intent() for name, each in self.power.items()},
             dict(self.sysctls),
             self.boot.to_intent(preset and not isinstance(self.boot, _BootOff)),
+            self.nic_queues,
         )
 
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from tuning.model.intent import REST, Amount, Anchor, Isolated, KubeletIntent, Reserved, Scheduler
 from tuning.profile import values
 from tuning.profile.blkio_models import BlkioSection, PodIoSection
+from tuning.profile.class_models import MemorySection, PodClass, Share
 from tuning.profile.colocation_models import ColocationSection
 from tuning.profile.follow_models import FollowSection
 from tuning.profile.kernel_models import KernelSection
@@ -268,6 +269,11 @@ class ProfileFile(Section):
     qos: QosSection = QosSection()
     scheduler: SchedulerSection = SchedulerSection()
     colocation: ColocationSection = ColocationSection()
+    memory: Annotated[dict[PodClass, MemorySection], Section.OPTION] = Field(default_factory=dict)
+    """By class: `system`, `dedicated`, `shared` or `reclaimed`. It needs cgroup v2."""
+    burst: Annotated[dict[PodClass, Share], Section.OPTION] = Field(default_factory=dict)
+    """By class: how much of its CPU quota a container may save up, and spend at once. `0%` also
+    refuses pods' annotations."""
     kubelet: KubeletSection = KubeletSection()
     kernel: KernelSection = KernelSection()
     agent: AgentSection = AgentSection()

@@ -40,7 +40,9 @@ class Section(BaseModel):
             if isinstance(value, Section):
                 yield from value.options(f"{key}.")
             elif self.OPTION in field.metadata and isinstance(value, dict):
-                yield from ((f"{key}.{part}", str(each)) for part, each in value.items())
+                for part, each in value.items():
+                    is_section, name = isinstance(each, Section), f"{key}.{part}"
+                    yield from each.options(f"{name}.") if is_section else [(name, str(each))]
             elif self.OPTION in field.metadata and value is not None:
                 yield key, str(value)
 

@@ -32,8 +32,10 @@ def test_it_comes_with_an_extended_resource_and_goes_with_nodetune(node, intent,
     assert not (node.exists(DROP_IN) or node.exists(MARKER))
 
 
-def test_it_is_back_before_kubelet_starts_after_a_reboot(node):
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_it_is_back_before_kubelet_starts_after_a_reboot(node, is_paused):
     node.apply(COUNTED)
+    local.set_paused(node, is_paused)
     node.reboot()
     assert not node.exists(DROP_IN)
     local.boot(node, PROGRAM)

@@ -1,6 +1,5 @@
 """The commands that look at hosts and change nothing on them."""
 
-import contextlib
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
@@ -11,7 +10,7 @@ from rich.text import Text
 from tuning.cli import documents
 from tuning.cli.connecting import examined
 from tuning.cli.documents import DONE, FAILED, WORK_REMAINS, error_code, exit_code, host_entry
-from tuning.cli.options import flag, format_option, output_option, path_option
+from tuning.cli.options import flag, format_option, output_option, path_option, seconds_callback
 from tuning.cli.output import Output
 from tuning.cli.targets import Target, target_options
 from tuning.engine.diff import UNDER_WAY
@@ -22,7 +21,6 @@ from tuning.fleet.inventory.node_groups import record_nodes, require_own_records
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.offline import export
 from tuning.fleet.offline.left_out import LeftOut, left_out
-from tuning.fleet.rules import parse_time
 from tuning.fleet.views import cpu_map
 from tuning.fleet.views import plan as display
 from tuning.fleet.views.noise import noise_lines
@@ -109,17 +107,6 @@ def render(target: Target, folder: Path, output: Output) -> int:
     return _finish(jobs, output)
 
 
-def _watch_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
-    if text is None:
-        return 0
-    with contextlib.suppress(ValueError):
-        seconds = parse_time(text, may_be_zero=False)
-        if SHORTEST_WATCH <= seconds <= LONGEST_WATCH:
-            return seconds
-    wanted = f"a number of seconds from {SHORTEST_WATCH} to {LONGEST_WATCH}"
-    raise click.BadParameter(f"{text!r} is not {wanted}.")
-
-
 @click.command()
 @target_options
 @flag("-v", "--verbose", help="List the checks that hold, too.")
@@ -127,7 +114,7 @@ def _watch_seconds(_context: click.Context, _option: click.Parameter, text: str 
 @click.option(
     "--noise",
     metavar="SECONDS",
-    callback=_watch_seconds,
+    callback=seconds_callback(SHORTEST_WATCH, LONGEST_WATCH),
     help="Watch the isolated CPUs, and report the tasks, interrupts and ticks there.",
 )
 @path_option("--kubeconfig", help="Also check each Node in this cluster.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 
-from tuning.features.kernel import irqs, knobs
+from tuning.features.kernel import irqs, knobs, nic_queues
 from tuning.features.kernel.boot_loaders import BootDriver
 from tuning.features.kernel.knobs import MEMORY_DAEMONS
 from tuning.features.kernel.sysctls import PAIRS
@@ -22,6 +22,11 @@ _PER_CPU = {
     knobs.GOVERNOR: "cpufreq/scaling_governor",
     knobs.IDLE_LATENCY: "power/pm_qos_resume_latency_us",
 }
+# One value for many files: how it is read, and how written.
+_REACHES = {
+    knobs.IRQS: (irqs.read_reach, irqs.write_reach),
+    knobs.NIC_QUEUES: (nic_queues.read_reach, nic_queues.write_reach),
+}
 _ODD_LATENCIES = {"0": knobs.ANY_LATENCY, "n/a": "0us"}  # by the kernel's spelling
 _HUGE_PAGE_ATTEMPTS = 5
 
@@ -37,8 +42,8 @@ class KernelDriver(Driver):
 
     def read(self, target: Target) -> str | None:
         machine = self._machine
-        if target == knobs.IRQS:
-            return irqs.read_reach(machine)
+        if target in _REACHES:
+            return _REACHES[target][0](machine)
         if knob := knobs.FILE_KNOBS.get(target):
             asked = knob.asked_path and machine.line(knob.asked_path)
             return knob.spelling.parse(asked or machine.line(knob.path)) or None
@@ -55,8 +60,8 @@ class KernelDriver(Driver):
         machine = self._machine
         if value is None:
             return
-        if target == knobs.IRQS:
-            irqs.write_reach(machine, value)
+        if target in _REACHES:
+            _REACHES[target][1](machine, value)
         elif knob := knobs.FILE_KNOBS.get(target):
             machine.write_kernel(knob.path, knob.spelling.format(value))
         elif target in _PER_CPU:
@@ -71,8 +76,8 @@ class KernelDriver(Driver):
             self._write_huge_pages(target, value)
 
     def is_due(self, change: Change) -> bool:
-        # One value stands for all IRQs, so a move that was cut short can read as the old one.
-        return change.target == knobs.IRQS or super().is_due(change)
+        # One value stands for many, so a move that was cut short can read as the old one.
+        return change.target in _REACHES or super().is_due(change)
 
     def frees(self, change: Change) -> bool:
         """Huge pages of another size may need that memory."""

@@ -37,6 +37,8 @@ def read(probe: Probe) -> None:
 
 def knob_targets(machine: Machine, intents: Sequence[KernelIntent]) -> Iterator[Target]:
     yield from knobs.FIXED_KNOBS
+    if any(each.nic_queues for each in intents):
+        yield knobs.NIC_QUEUES
     for name in (*sysctls.COMMON, *(name for each in intents for name in each.sysctls)):
         yield knobs.sysctl(name)
     for node in machine.names(NODE_HOME):

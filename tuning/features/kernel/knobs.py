@@ -10,6 +10,7 @@ from tuning.model.idset import format_list, format_mask, parse_list, parse_mask
 from tuning.model.setting import Kind, Target
 
 IRQS = Target(Kind.KERNEL, "IRQs", "affinity")
+NIC_QUEUES = Target(Kind.KERNEL, "NIC queues", "steering")
 WORKQUEUES = Target(Kind.KERNEL, "workqueues", "cpumask")
 WRITEBACK = Target(Kind.KERNEL, "workqueues", "writeback cpumask")
 TRANSPARENT_HUGE_PAGES = Target(Kind.KERNEL, "transparent_hugepage", "enabled")

@@ -64,6 +64,8 @@ def knob_settings(
     if kernel.irqs:
         settings += _irqbalance(quiet, snapshot.kernel or KernelFacts())
         settings.append(Setting(knobs.IRQS, others, "IRQs stay off the quiet CPUs"))
+    if kernel.nic_queues:
+        settings.append(Setting(knobs.NIC_QUEUES, others, "packets stay off the quiet CPUs"))
     if kernel.workqueues:
         reason = "kernel workers stay off the quiet CPUs"
         settings += [Setting(each, others, reason) for each in (knobs.WORKQUEUES, knobs.WRITEBACK)]

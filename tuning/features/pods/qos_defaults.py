@@ -1,6 +1,7 @@
 """The markings that are understood out of the box: ours, Katalyst's, Koordinator's, CRI-O's."""
 
 from tuning.model.intent import (
+    CLASSES,
     CPU_PARTITION,
     DEDICATED,
     ISOLATED_RESOURCE,
@@ -18,7 +19,6 @@ from tuning.model.intent import (
     Trait,
 )
 
-_CLASSES = (SYSTEM, DEDICATED, SHARED, RECLAIMED)
 _KATALYST = "katalyst.kubewharf.io"
 _KOORDINATOR = {"SYSTEM": SYSTEM, "LSE": DEDICATED, "LSR": DEDICATED, "LS": SHARED, "BE": RECLAIMED}
 _BATCH_RESOURCES = {
@@ -31,8 +31,8 @@ _BATCH_RESOURCES = {
 _MID_RESOURCES = {"kubernetes.io/mid-cpu": "millicpu", "kubernetes.io/mid-memory": "memory"}
 
 RULES = (
-    *(Rule(name, annotations={"nodetune.io/class": name}) for name in _CLASSES),
-    *(Rule(name, annotations={f"{_KATALYST}/qos_level": f"{name}_cores"}) for name in _CLASSES),
+    *(Rule(name, annotations={"nodetune.io/class": name}) for name in CLASSES),
+    *(Rule(name, annotations={f"{_KATALYST}/qos_level": f"{name}_cores"}) for name in CLASSES),
     *(Rule(name, labels={"koordinator.sh/qosClass": qos}) for qos, name in _KOORDINATOR.items()),
     Rule(DEDICATED, resources=(ISOLATED_RESOURCE,)),
     Rule(RECLAIMED, resources=tuple(_BATCH_RESOURCES)),

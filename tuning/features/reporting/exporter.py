@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import socket
 import threading
 import time
+from collections.abc import Callable
 
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.intent import Intent
 
+_FILE_SECONDS = 30
 _HEAD = "HTTP/1.0 {}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\n\r\n"
 
 
@@ -27,8 +30,11 @@ def _request(connection: socket.socket) -> bytes:
 
 
 class Exporter:
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._text = machine, ""
+    """`measure` gives the metrics that cost something to read, so it is called when they are."""
+
+    def __init__(self, machine: Machine, measure: Callable[[], str] = str) -> None:
+        self._machine, self._text, self._measure = machine, "", measure
+        self._lock, self._filed, self._filed_at = threading.Lock(), "", -math.inf
         self._address: str | None = None
         self._listener: socket.socket | None = None
 
@@ -40,8 +46,15 @@ class Exporter:
                 self._listen(intent.metrics_address)
         finally:
             path = f"{intent.metrics_folder}/{layout.METRICS_FILE}"
-            if intent.metrics_folder and self._machine.read(path) != text:
-                self._machine.write(path, text)
+            if intent.metrics_folder:
+                if self._machine.now() - self._filed_at >= _FILE_SECONDS:
+                    self._filed, self._filed_at = self._measured(), self._machine.now()
+                if self._machine.read(path) != text + self._filed:
+                    self._machine.write(path, text + self._filed)
+
+    def _measured(self) -> str:
+        with self._lock:
+            return self._measure()
 
     def _listen(self, address: str | None) -> None:
         if self._listener:
@@ -69,5 +82,5 @@ class Exporter:
                     connection.settimeout(2)
                     status, body = "404 Not Found", b""
                     if _request(connection).startswith((b"GET /metrics ", b"GET /metrics?")):
-                        status, body = "200 OK", self._text.encode()
+                        status, body = "200 OK", (self._text + self._measured()).encode()
                     connection.sendall(_HEAD.format(status, len(body)).encode() + body)

@@ -1,28 +1,34 @@
 """The agent's metrics, in Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuning.features.pods.capacity import pool_requests
-from tuning.model.intent import DEDICATED, RECLAIMED, SHARED, SYSTEM
+from tuning.model.intent import CLASSES
 from tuning.model.kube.agent_status import AgentStatus
+
+Family = tuple[str, str, dict[str, Any]]  # its name, its purpose, and its samples by their labels
 
 
 def metrics(status: AgentStatus) -> str:
+    return as_text(_families(status))
+
+
+def as_text(families: Iterable[Family]) -> str:
     lines = []
-    for name, purpose, samples in _families(status):
+    for name, purpose, samples in families:
         kind = "counter" if name.endswith("_total") else "gauge"
         lines += [f"# HELP nodetune_{name} {purpose}", f"# TYPE nodetune_{name} {kind}"]
         lines += [f"nodetune_{name}{labels} {value}" for labels, value in samples.items()]
-    return "\n".join(lines) + "\n"
+    return "".join(f"{line}\n" for line in lines)
 
 
-def _families(status: AgentStatus) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _families(status: AgentStatus) -> Iterator[Family]:
     sets = status.desired.allocation.cpus if status.desired.allocation else {}
     classes = Counter(each.request.pod_class for each in status.placements)
     names = (each.name.partition("/") for each in status.unplaced)
-    pods = {f'{{class="{name}"}}': classes[name] for name in (SYSTEM, DEDICATED, SHARED, RECLAIMED)}
+    pods = {f'{{class="{name}"}}': classes[name] for name in CLASSES}
     unplaced = {f'{{namespace="{space}",pod="{pod}"}}': 1 for space, _, pod in names}
     sizes = {f'{{set="{name}"}}': len(cpus) for name, cpus in sets.items()}
     requested = pool_requests(status.desired, status.placements)

@@ -130,7 +130,7 @@ def events(status: AgentStatus) -> list[Event]:
     }
     if (follow := status.follow) and follow.state not in (IN_FORCE, UPDATING):
         about_node[f"Profile{follow.state}"] = [_not_in_force(follow)]
-    found += status.reclaiming.evictions
+    found += [*status.pod_events, *status.reclaiming.evictions]
     # One for each reason, because that is how they are rate-limited.
     return found + [
         Event(reason, "; ".join(texts)[:1000]) for reason, texts in about_node.items() if texts

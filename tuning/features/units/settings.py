@@ -52,6 +52,7 @@ def agent_settings(intent: Intent, snapshot: Snapshot, program_digest: str) -> l
             installer_units=[each.after for each in INSTALLERS if each.after],
             writable=writable,
             offers_batch=intent.colocation.batch is not None,
+            steers_packets=intent.kernel.nic_queues,
         )
         path = f"{layout.UNIT_DIR}/{unit}"
         settings.append(Setting(Target(Kind.FILE, path), text, reason, triggers))

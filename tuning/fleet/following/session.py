@@ -63,7 +63,7 @@ class ClusterSession(FleetTransport):
         if reply.error:
             raise HostError(reply.error)
         is_whole = reply.live and (reply.noise if request.watch else reply.snapshot)
-        if request.action == "probe" and not is_whole:
+        if request.action == "probe" and not (reply.activity if request.sampling else is_whole):
             raise HostError("its reply is incomplete\nUse the node's own version of nodetune.")
         return replace(reply, live=reply.live and self._with_pod_metadata(job, reply.live))
 

@@ -9,6 +9,7 @@ from gevent.pool import Pool
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rules import Rules
 from tuning.model.errors import HostError
+from tuning.model.kube.activity import Activity, Sampling
 from tuning.model.live import Live
 from tuning.model.noise import Watch
 from tuning.model.snapshot import Snapshot
@@ -91,6 +92,14 @@ class Transport(ABC):
             reply = self._send(job, request, seconds + self._read_timeout)
             assert reply.noise and reply.live, "a watch's reply has both"
             job.record_noise(reply.noise, reply.live)
+
+    def sample(self, job: Job, asked: Sampling) -> Activity:
+        """Raises HostError."""
+        reply = self._send(
+            job, Request("probe", sampling=asked), asked.seconds + self._read_timeout
+        )
+        assert reply.activity, "a sampling's reply has it"
+        return reply.activity
 
     def _ask(self, job: Job) -> Reply:
         intent = job.profile.intent if job.profile else None

@@ -1,6 +1,7 @@
 """A job as lines of text. The command line and pyinfra show the same ones."""
 
 import difflib
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from rich.text import Text
@@ -16,7 +17,7 @@ from tuning.fleet.views.columns import printable as printable
 from tuning.fleet.views.columns import styled, table, wrapped
 from tuning.model.blkio import shown_limit
 from tuning.model.errors import LONGEST_MESSAGE, one_line
-from tuning.model.intent import BATCH_NAMES, RECLAIMED, BlockIo, Colocation
+from tuning.model.intent import BATCH_NAMES, CLASSES, RECLAIMED, BlockIo, Colocation
 from tuning.model.ledger import Desired
 from tuning.model.quantity import counted, format_millis
 from tuning.model.setting import Change, Check, Impact, Kind, Status
@@ -27,6 +28,11 @@ _IMPACT_STYLES = {Impact.LIVE: "dim", Impact.KUBELET_RESTART: "yellow"}
 _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
 _GRAVE = "bold red"
 _LONGEST_VALUE = 4000
+_BY_CLASS = {
+    "memory.{}.protect": "memory: {} pods keep {:g}% of their request from reclaim",
+    "memory.{}.throttle": "memory: {} pods are throttled at {:g}% of their limit",
+    "burst.{}": "burst: {} pods may save up {:g}% of their CPU quota",
+}
 _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PENDING: "yellow"}
 
 
@@ -124,6 +130,7 @@ def rules(job: Job, desired: Desired, in_full: bool = True) -> Iterator[str]:
             yield f"{load.name}: {counted(load.cpus, 'CPU')}, {asked}"
     yield from _nri_lines(desired, job.found.snapshot)
     yield from _colocation_lines(desired.intent.colocation)
+    yield from _class_lines(desired)
     for entry in desired.intent.blkio:
         yield from _blkio_lines(entry, job.found.snapshot.storage or Storage(), in_full)
 
@@ -152,6 +159,15 @@ def _colocation_lines(rules: Colocation) -> Iterator[str]:
         yield f"suppression: reclaimed pods borrow shared CPUs {terms}"
     if eviction:
         yield f"eviction: reclaimed pods leave past {eviction.memory_threshold:g}% of memory"
+
+
+def _class_lines(desired: Desired) -> Iterator[str]:
+    """Nor these."""
+    options = desired.intent.options if desired.intent else {}
+    for (key, words), name in itertools.product(_BY_CLASS.items(), CLASSES):
+        share = options.get(key.format(name))
+        if share and key.replace(".{}", "") not in desired.left_to_kubelet:
+            yield words.format(name, float(share))
 
 
 def _blkio_lines(entry: BlockIo, storage: Storage, with_shares: bool) -> Iterator[str]:

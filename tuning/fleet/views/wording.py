@@ -41,6 +41,7 @@ _WORDS = (
     (r"kubelet reservedSystemCPUs", "kubelet", "reserved CPUs"),
     (r"/.+/(\w+_manager_state)", "kubelet", r"\1"),
     (r"IRQs affinity", "interrupts", "CPUs"),
+    (r"NIC queues steering", "NIC queues", "CPUs"),
     (r"workqueues (.*)cpumask", "kernel work", r"\1CPUs"),
     (r"(kswapd\d+|kcompactd\d+) affinity", "kernel work", r"\1 CPUs"),
     (r"transparent_hugepage enabled", "huge pages", "transparent"),

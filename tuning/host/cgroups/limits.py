@@ -43,6 +43,7 @@ class LimitFiles(ValueFiles):
         file = self._files[key.name]
         if file.kills and value is not None and self._cgroups.working_set(key.cgroup) > value:
             raise HostError(f"{key.cgroup} uses more memory than its limit already")
+        self._make_way(key, value)
         # A limit that is back where none is wanted came through systemd.
         try:
             if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):
@@ -51,17 +52,22 @@ class LimitFiles(ValueFiles):
             self._cgroups.set_limit(key.cgroup, file, value)
 
     def restore(self, key: CgroupKey, original: int | None, found: int | None) -> bool:
+        self._make_way(key, original)
         try:
             self._tell_systemd(key, original)
         finally:
             self._cgroups.set_limit(key.cgroup, self._files[key.name], original)
         return False
 
+    def _make_way(self, key: CgroupKey, value: int | None) -> None:
+        if key.name == layout.QUOTA and value is not None:
+            self._cgroups.fit_burst(key.cgroup, value)
+
     def _tell_systemd(self, key: CgroupKey, value: int | None) -> None:
         file, text = self._files[key.name], "infinity" if value is None else str(value)
         if file == CPU_QUOTA:
             text = "" if value is None else f"{math.ceil(value / 10)}%"
-        if layout.is_unit(key.cgroup):
+        if file.is_property and layout.is_unit(key.cgroup):
             name = (self._cgroups.version == 1 and file.v1_name) or file.name
             unit = posixpath.basename(key.cgroup)
             systemd.set_properties(self._machine, unit, {name: text}, lasting=True)

@@ -11,7 +11,8 @@ from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.idset import IdSet, format_list, parse_list
 from tuning.model.kube.placement import MEMBER
-from tuning.model.pod_scheme import CONTAINER, CPU_QUOTA, CgroupFile, PodScheme
+from tuning.model.pod_scheme import CONTAINER, CPU_BURST, CPU_QUOTA, CgroupFile, PodScheme
+from tuning.model.pod_scheme import cgroup_of as cgroup_of
 
 ROOT = "/sys/fs/cgroup"
 CPUSET_FILES = {layout.CPUS: "cpuset.cpus", layout.MEMS: "cpuset.mems"}
@@ -27,13 +28,6 @@ _V1_UNLIMITED = 1 << 62
 class PodPlace(NamedTuple):
     qos: str
     cgroup: str
-
-
-def cgroup_of(unit: str) -> str:
-    """a-b.slice lives in a.slice/a-b.slice. Any other name is a path already."""
-    parts = unit.removesuffix(".slice").split("-") if unit.endswith(".slice") else []
-    parents = ("-".join(parts[:length]) + ".slice" for length in range(1, len(parts)))
-    return "/".join([*parents, unit])
 
 
 class Cgroups:
@@ -169,6 +163,12 @@ class Cgroups:
             period = int(words[-1]) if words and words[-1].isdigit() else 100000
             text = f"{max(1000, value * period // 1000)}{f' {period}' * is_v2}"
         self._machine.write_kernel(path, text)
+
+    def fit_burst(self, cgroup: str, quota_millis: int) -> None:
+        """The kernel refuses a quota below the burst."""
+        burst, period = self.limit(cgroup, CPU_BURST), (self.quota(cgroup) or "").split()[1:]
+        if burst and burst > (most := quota_millis * int(period[0] if period else 0) // 1000):
+            self.set_limit(cgroup, CPU_BURST, most)
 
     def _file(self, cgroup: str, file: CgroupFile) -> str:
         return f"{self.path(cgroup, file.controller)}/{file.v2 if self.version == 2 else file.v1}"

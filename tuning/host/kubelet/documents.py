@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tuning.model.idset import parse_list
-from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND, threshold_bytes
+from tuning.model.kube.kubelet_config import API_VERSION, FIELDS, KIND, READ_FIELDS, threshold_bytes
 from tuning.model.quantity import parse_quantity
 from tuning.model.snapshot import Fields
 
@@ -37,15 +37,17 @@ def fields_of_document(document: Any) -> Fields:
 
 
 def checked_fields(fields: Fields) -> Fields:
-    return {name: _checked(name, fields[name]) for name in FIELDS if name in fields}
+    return {
+        name: _checked(name, fields[name]) for name in (*FIELDS, *READ_FIELDS) if name in fields
+    }
 
 
 def _checked(name: str, value: Any) -> Any:
     if value is None:
         return None
-    expected = type(FIELDS[name][1])
-    if type(value) is not expected:
-        raise ValueError(f"{name} should be of type {expected.__name__}")
+    expected = READ_FIELDS.get(name) or (type(FIELDS[name][1]),)
+    if type(value) not in expected:
+        raise ValueError(f"{name} should be of type {expected[-1].__name__}")
     try:
         return _with_valid_parts(name, value)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:

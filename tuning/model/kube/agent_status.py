@@ -51,6 +51,7 @@ class AgentStatus:
     nri_is_connected: bool = False
     ledger_stamp: object = None  # of the ledger that `desired` was read from
     follow: Optional[FollowStatus] = None
+    pod_events: tuple[Event, ...] = ()  # about what pods ask for, and do not get
 
     @property
     def unplaced(self) -> list[Placement]:

@@ -47,6 +47,8 @@ FIELDS: dict[str, tuple[str, Any]] = {
     "healthzBindAddress": ("healthz-bind-address", "127.0.0.1"),
     "mergeDefaultEvictionSettings": ("", False),
 }
+# These are only read, and kept only where they are set.
+READ_FIELDS = {"memoryThrottlingFactor": (int, float), "memoryReservationPolicy": (str,)}
 MEMORY_SIGNAL = "memory.available"
 _DEFAULT_EVICTION = {
     MEMORY_SIGNAL: "100Mi",
@@ -90,7 +92,7 @@ def merge_layers(
 
 def _normalised(config: Fields) -> Fields:
     """One spelling for each meaning, so that two configurations can be compared."""
-    result = {}
+    result = {name: config[name] for name in READ_FIELDS if config.get(name)}
     for name, (_, default) in FIELDS.items():
         value = config.get(name, default)
         result[name] = default if value == "" else value

@@ -29,6 +29,7 @@ class Draft:
     entries: dict[Place, Entry] = field(default_factory=dict)
     losses: list[Loss] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # differences that belong to no one field
+    heading: str = ""  # the first line, where it was not imported
 
     def put(
         self, key: str | Place, value: Value, origin: Field | None = None, why: str = ""

@@ -8,32 +8,29 @@ from tuning.model.errors import InputError
 from tuning.profile.importers.draft import Draft
 from tuning.profile.importers.fields import Field
 from tuning.profile.importers.koordinator_blkio import NOT_ENABLED, carry_blkio
+from tuning.profile.importers.koordinator_classes import carry_burst, carry_memory
 
 _BY_NODE = (
     "A profile has no selectors. Write one that `extends` this one, for a group with that selector."
 )
-_BURST = "nodetune does not let pods burst past their CPU limits."
 _SYSTEM = "It is relative to the machine, or for a vendor's kernel. See `kernel.sysctls`."
 _HOST = "nodetune counts all host work as the system's."
 _SCALING = "nodetune does not scale a node's capacity."
 _CONFIG_LOSSES = {
-    "cpu-burst-config": _BURST,
     "system-config": _SYSTEM,
     "host-application-config": _HOST,
     "cpu-normalization-config": _SCALING,
     "resource-amplification-config": _SCALING,
 }
-_CARRIED_CONFIGS = ("colocation-config", "resource-threshold-config", "resource-qos-config")
-CONFIG_KEYS = (*_CARRIED_CONFIGS, *_CONFIG_LOSSES)
+_STRATEGIES = ("resource-threshold-config", "resource-qos-config", "cpu-burst-config")
+CONFIG_KEYS = ("colocation-config", *_STRATEGIES, *_CONFIG_LOSSES)
 _SLO_LOSSES = {
-    "cpuBurstStrategy": _BURST,
     "systemStrategy": _SYSTEM,
     "hostApplications": _HOST,
     "extensions": "It belongs to a third party's plugin.",
 }
 _QOS_LOSSES = {
     "cpuQOS": "nodetune gives classes no scheduling identity. See `colocation.suppression`.",
-    "memoryQOS": "nodetune sets no memory protection or reclaim marks.",
     "resctrlQOS": "nodetune divides neither the cache nor memory bandwidth.",
     "networkQOS": "nodetune does not shape network traffic.",
 }
@@ -66,6 +63,7 @@ def import_node_slo(draft: Draft, root: Field) -> None:
     spec = root["spec"]
     _thresholds(draft, spec["resourceUsedThresholdWithBE"])
     _qos(draft, spec["resourceQOSStrategy"])
+    carry_burst(draft, spec["cpuBurstStrategy"])
     for name, reason in _SLO_LOSSES.items():
         draft.lose(spec[name], reason)
     draft.notes.append(
@@ -78,7 +76,7 @@ def import_node_slo(draft: Draft, root: Field) -> None:
 def import_config_map(draft: Draft, root: Field) -> None:
     data = root["data"]
     _batch(draft, data["colocation-config"].open_json())
-    for name, carry in (("resource-threshold-config", _thresholds), ("resource-qos-config", _qos)):
+    for name, carry in zip(_STRATEGIES, (_thresholds, _qos, carry_burst)):
         config = data[name].open_json()
         carry(draft, config["clusterStrategy"])
         for override in config["nodeStrategies"].items():
@@ -168,6 +166,7 @@ def _thresholds(draft: Draft, strategy: Field) -> None:
 
 def _qos(draft: Draft, strategy: Field) -> None:
     carry_blkio(draft, strategy["cgroupRoot"]["blkioQOS"], strategy["beClass"]["blkioQOS"])
+    carry_memory(draft, strategy)
     draft.lose(strategy["policies"], "It chooses mechanisms that nodetune does not have.")
     for name in ("lsrClass", "lsClass", "beClass", "systemClass", "cgroupRoot"):
         reasons = dict(_QOS_LOSSES)

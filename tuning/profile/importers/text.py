@@ -48,7 +48,7 @@ def _line_number(source: str) -> int:
 
 
 def _lines(draft: Draft) -> Iterator[Line]:
-    yield from _comment(f"Imported by `nodetune import` from {draft.title}.")
+    yield from _comment(draft.heading or f"Imported by `nodetune import` from {draft.title}.")
     yield from _comment("Read the comments, then see what `nodetune plan` makes of it.")
     yield "version: 1", ()
     for section in _SECTIONS:

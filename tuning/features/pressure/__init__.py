@@ -1,0 +1,1 @@
+"""What pods wait for, and who takes it. It only reads."""

@@ -26,7 +26,7 @@ groups:
       - alert: NodetuneBatchStarves
         expr: >-
           rate(nodetune_pressure_stalled_seconds_total{class="reclaimed"}[10m])
-          / ignoring (resource) group_left (nodetune_pods{class="reclaimed"} > 0) > 0.9
+          / ignoring (resource) group_left () (nodetune_pods{class="reclaimed"} > 0) > 0.9
         for: 1h
         labels: {severity: info}
         annotations:

@@ -60,7 +60,7 @@ def main():
         lab = Lab(Path(home))
         try:
             lab.start_afresh(CORES="2")
-            lab.start_pods(web=SERVICE, **dict.fromkeys(HOGS, {}))
+            lab.start_pods(web=SERVICE, **{name: {} for name in HOGS})
             lab.ssh(_FILES)
             loads = Loads(lab)
             rows = {"Alone": measure(lab, loads, {}), "Untuned": measure(lab, loads, HOGS)}

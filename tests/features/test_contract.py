@@ -15,7 +15,7 @@ from tuning.features import EVERY_FEATURE, contract
 
 HOME = Path(features.__file__).parent
 HOOKS = {name: each for name, each in vars(contract).items() if isinstance(each, contract.Hook)}
-OPTIONAL = {"blkio", "colocation", "kernel", "noise"}
+OPTIONAL = {"blkio", "burst", "colocation", "kernel", "memory", "noise", "pressure"}
 
 # In an interpreter of its own, since the tests have imported everything.
 NODE = """
@@ -52,6 +52,8 @@ print(*{name.split(".")[2] for name in sys.modules if name.startswith("tuning.fe
         ("{'kernel': KernelIntent(sysctls={'vm.swappiness': '1'})}", {}, {"kernel"}),
         ("{'colocation': Colocation(Batch())}", {}, {"colocation"}),
         ("{'blkio': (BlockIo('path', '/', {'system': 500}, 'auto'),)}", {}, {"blkio"}),
+        ("{'options': {'memory.shared.protect': '1.0'}}", {}, {"memory"}),
+        ("{}", {"koordinator.sh/cpuBurst": "{}"}, {"burst"}),
         ("{}", {"nodetune.io/blkio": "{}"}, {"blkio"}),
     ],
 )

@@ -21,9 +21,23 @@ def test_a_node_slo_gives_suppression_eviction_and_block_io(imported):
     assert done.intent.reclaim_best_effort
     assert list(done.losses) == [
         "spec.resourceUsedThresholdWithBE.cpuEvictTimeWindowSeconds",
-        "spec.cpuBurstStrategy",
-        "spec.resourceQOSStrategy.lsClass.memoryQOS",
+        "spec.cpuBurstStrategy.policy",
+        "spec.resourceQOSStrategy.lsClass.memoryQOS.wmarkRatio",
     ]
+
+
+def test_memory_qos_and_burst_are_carried_by_class(imported):
+    keys = "wmarkRatio: 90\n        minLimitPercent: 30\n        throttlingPercent: 80"
+    done = imported(NODE_SLO.replace("wmarkRatio: 90", keys))
+    assert done.intent.options == {
+        "memory.shared.protect": "30.0",
+        "memory.shared.throttle": "80.0",
+        "burst.shared": "100.0",
+    }
+    assert "cpuBurstPercent is 1000, and a stock kernel allows no more" in done.text
+    config = '{"clusterStrategy": {"policy": "cpuBurstOnly", "cpuBurstPercent": 40}}'
+    done = imported(f"{CONFIG_MAP}  cpu-burst-config: '{config}'\n")
+    assert done.intent.options == {"burst.shared": "40.0"}
 
 
 def test_the_config_map_gives_batch_capacity_and_no_eviction_that_it_does_not_name(imported):
@@ -41,7 +55,7 @@ def test_the_config_map_gives_batch_capacity_and_no_eviction_that_it_does_not_na
 
 
 def test_what_is_not_enabled_stays_off(imported):
-    done = imported(NODE_SLO.replace("enable: true", "enable: false"))
+    done = imported(NODE_SLO.replace("enable: true", "enable: false").replace("auto", "none"))
     assert (done.intent.colocation, done.intent.blkio) == (Colocation(), ())
     assert not done.intent.reclaim_best_effort
     assert "not true" in done.losses["spec.resourceUsedThresholdWithBE.cpuSuppressPolicy"]

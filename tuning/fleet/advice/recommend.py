@@ -85,7 +85,7 @@ def _reserved_cpus(snapshot: Snapshot, activity: Activity | None) -> Suggestion:
         use = f"host work used {now:.2f} CPUs while watched, and {mean:.2f} since boot"
         amounts = [(n, f"{why}; {use}") for n, why in amounts]
         amounts.append((_CPU_HEADROOM * max(now, mean), f"{use}: twice the larger"))
-    amount, reason = max(amounts)
+    amount, reason = max(amounts, key=lambda each: each[0])
     count = math.ceil(amount)
     if count > max(1, online // 4):
         count, reason = max(1, online // 4), f"{reason}, but at most a quarter of the machine"

@@ -21,21 +21,36 @@ from typing import NamedTuple
 from unittest import mock
 
 from tests.support import fake_api, fake_node
+from tests.support.valued_node import DEFAULTS, ValuedNode
 from tuning.fleet.packaging.program import node_digest, node_program
 from tuning.host import store
 from tuning.host.cgroups.tree import ROOT, cgroup_of
 from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.intent import Amount, Batch, BlockIo, Colocation, Reserved, Size, Suppression
+from tuning.model.intent import (
+    Amount,
+    Batch,
+    BlockIo,
+    Colocation,
+    Eviction,
+    Reserved,
+    Size,
+    Suppression,
+)
+from tuning.model.kernel import KernelIntent
 from tuning.model.pod_scheme import PodScheme
 
-PERIOD, PERIODS = 5.0, 6  # in which every pod is sampled once
-MOST_MIB, MOST_PERCENT, TARGET_PODS = 30, 0.5, 250
+PERIOD, PERIODS = 5.0, 12  # in which every file is read once
+MOST_MIB, MOST_PERCENT, TARGET_PODS = 30, 0.3, 250
 FILES_IN_A_CGROUP = 70
 DEDICATED_PODS = 8
 USAGE_FILES = {
     "cpu.stat": "usage_usec 1\nuser_usec 1\nsystem_usec 0\nnr_periods 0\nnr_throttled 0",
+    **dict.fromkeys(
+        ("cpu.pressure", "memory.pressure", "io.pressure"),
+        "some avg10=0.00 avg60=0.00 avg300=0.00 total=1\nfull avg10=0.00 total=1",
+    ),
     "memory.current": "1048576",
     "memory.stat": "counter 0\n" * 20 + "inactive_file 4096\n" + "counter 0\n" * 30,
 }
@@ -52,20 +67,24 @@ INTENT = replace(
 )
 INTENT = replace(INTENT, qos=replace(INTENT.qos, namespaces={"dedicated": ("shop",)}))
 WEIGHTS = {"system": 500, "shared": 300, "reclaimed": 10}
-MODES = {
-    "events": INTENT,
-    "5 s poll": replace(INTENT, agent_events=False),
-    "events, colocation": replace(INTENT, colocation=Colocation(Batch(), Suppression())),
-    "events, block I/O": replace(
-        INTENT, blkio=(BlockIo("path", "/", WEIGHTS, "auto", {"reclaimed": {"readIops": 5000}}),)
+ALL_ON = replace(
+    INTENT,
+    colocation=Colocation(Batch(), Suppression(), Eviction()),
+    blkio=(BlockIo("path", "/", WEIGHTS, "auto", {"reclaimed": {"readIops": 5000}}),),
+    kernel=KernelIntent(sysctls={"vm.swappiness": "1"}, nic_queues=True),
+    options=dict.fromkeys(
+        ("memory.shared.protect", "memory.reclaimed.throttle", "burst.shared"), "80.0"
     ),
-}
+)
+MODES = {"events": INTENT, "5 s poll": replace(INTENT, agent_events=False), "all features": ALL_ON}
 
-# It starts as the archive's __main__ does. Every change to the machine is a line on stdout.
+# It starts through the archive's __main__. Every change to the machine is a line on stdout.
 CHILD = """
-import json, os, sys
+import json, os, sys, zipimport
 root, archive, answers = sys.argv[1:]
 sys.path.insert(0, archive)
+start = zipimport.zipimporter(archive).get_source("__main__").partition("try:")[0]
+exec(start.replace("cache.FOLDER, ", "root + cache.FOLDER, root + "))
 from tuning.agent import main
 import pathlib
 from tuning.host.cgroups.tree import CPUSET_FILES, ROOT, cgroup_of
@@ -163,13 +182,17 @@ def pod(index):
 
 def tuned_node(root, intent):
     """Two NUMA nodes of 32 CPUs after an apply, and what systemctl says of its kubelet."""
-    node = fake_node.FakeNode(root)
+    node = ValuedNode(root)
     node.resize(64)
     node.join()
     node.put("/proc/stat", "cpu 1 0 1 1 0 0 0 0\n" + "cpuN 1 0 1 1 0 0 0 0\n" * 64)
     node.put("/proc/meminfo", "MemTotal: 16777216 kB\nMemAvailable: 16000000 kB\n")
     for name, text in USAGE_FILES.items():
         node.put(f"{ROOT}/kubepods.slice/{name}", text)
+    node.put("/proc/sys/vm/swappiness", "60")
+    for queue in range(16):
+        node.put(f"/sys/class/net/eth0/queues/rx-{queue}/rps_cpus", "0")
+        node.put(f"/sys/class/net/eth0/queues/tx-{queue}/xps_cpus", "0")
     with (
         mock.patch.multiple(fake_node, PROGRAM=node_program(), DIGEST=node_digest()),
         mock.patch("tuning.host.kubelet.health.answers", return_value=True),
@@ -195,7 +218,8 @@ def add_cgroups(node, pods):
     files = {}
     for qos, cgroup in births.items():
         files[qos] = {
-            **{f"other.file{n}": "" for n in range(FILES_IN_A_CGROUP - 12)},
+            **{f"other.file{n}": "" for n in range(FILES_IN_A_CGROUP - 19)},
+            **DEFAULTS,
             **USAGE_FILES,
             **{f"cpuset.{name}": "" for name in ("cpus", "mems")},
             **{
@@ -203,7 +227,7 @@ def add_cgroups(node, pods):
                 for name in ("cpuset.cpus.effective", "cpuset.mems.effective")
             },
             "cgroup.events": "populated 1\nfrozen 0",
-            "cpu.max": "max 100000",
+            "cpu.max": f"{'max' if qos == 'BestEffort' else 1000} 100000",
             "io.weight": "default 100",
             "io.max": "",
             "io.stat": "254:0 rbytes=4096 wbytes=0 rios=1 wios=0 dbytes=0 dios=0",
@@ -255,12 +279,19 @@ def measure(home, keys, count, mode):
         api.serves_topology = True
         api.install(Machine(home))
         add_cgroups(node, api.pods)
+        for index in range(count):
+            for file in ("rx-0/rps_cpus", "tx-0/xps_cpus"):
+                node.put(f"/sys/class/net/veth{index}/queues/{file}", "0")
         command = [PYTHON, "-I", "-c", CHILD, home, node.path(layout.PROGRAM), json.dumps(answers)]
         child = subprocess.Popen(command, stdout=changes, stderr=log)
         try:
             wait_until_idle(child, node, api, count)
-            if MODES[mode].colocation.is_on:  # until the loan has grown to its full size
-                time.sleep(PERIOD * 5)
+            child.kill()  # the first start compiles what the apply would have, on a real node
+            child.wait()
+            child = subprocess.Popen(command, stdout=changes, stderr=log)
+            wait_until_idle(child, node, api, count)
+            if MODES[mode].colocation.is_on:  # until the loan is full, and batch is on offer
+                time.sleep(PERIOD * 9)
             seen, sent = len(node.read("/changes")), len(api.writes)
             before = cpu_seconds(child.pid)
             time.sleep(PERIOD * PERIODS)

@@ -6,20 +6,21 @@ python -m tests.benchmarks.block_io
 import statistics
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-from tests.lab.disk_load import DISK_IOPS, DiskLoad
+from tests.lab.disk_load import DISK, DISK_IOPS, DiskLoad
 from tests.lab.harness import Lab
-from tests.lab.io_story import WEIGHTS
-from tests.lab.test_blkio import MODEL
 
-LEAST_RATIO = 4
 PAIRS = (("web", "job"), ("db", "big-job"), ("db", "job"))
-MODES = {
-    "Untuned": None,
-    "iocost": WEIGHTS.replace("auto", "iocost"),
-    "iocost, with the disk's model": WEIGHTS.replace("control: auto", f"model: {{{MODEL}}}"),
-    "BFQ": WEIGHTS.replace("auto", "bfq"),
-}
+HEAD, WEIGHTS = "version: 1\nagent: {period: 2s}\n", "weights: {shared: 200, reclaimed: 20}"
+CALIBRATED = "iocost, as `calibrate` prints it"
+
+
+class Row(NamedTuple):
+    ratios: list[float]
+    together: float
+    alone: float
+    unthrottled: float
 
 
 def measure(lab, load, profile):
@@ -31,11 +32,24 @@ def measure(lab, load, profile):
     load.throttle(0)
     (fast,) = load.iops("web", settle=1, seconds=5)
     ratios = sorted(shared / max(1, reclaimed) for shared, reclaimed in pairs)
-    verdict = "" if profile is None else ", met" if ratios[0] >= LEAST_RATIO else ", MISSED"
-    together = statistics.median(map(sum, pairs))
-    return (
-        f"{' / '.join(f'{each:.1f}' for each in ratios)}{verdict} | {together} | {alone} | {fast}"
-    )
+    return Row(ratios, statistics.median(map(sum, pairs)), alone, fast)
+
+
+def compare(lab):
+    with DiskLoad(lab) as load:
+        model = load.calibrate()
+        modes = {"Untuned": None, CALIBRATED: f"{HEAD}{model}    {WEIGHTS}\n"}
+        for control in ("iocost", "bfq"):
+            modes[control] = f"{HEAD}blkio: [{{device: {DISK}, control: {control}, {WEIGHTS}}}]\n"
+        rows = {mode: measure(lab, load, profile) for mode, profile in modes.items()}
+        lab.nodetune("remove")
+    print(f"{model}\nReads a second. Weights are 10 to 1.\n")
+    print("| Control | Ratio in each pair | Both together | Reclaimed alone | No throttle |")
+    print("|---|---|---|---|---|")
+    for mode, (ratios, *rates) in rows.items():
+        cells = [mode, " / ".join(f"{each:.1f}" for each in ratios), *map(str, rates)]
+        print(f"| {' | '.join(cells)} |")
+    return rows
 
 
 def main():
@@ -43,15 +57,9 @@ def main():
         lab = Lab(Path(home))
         try:
             lab.start_afresh()
-            with DiskLoad(lab) as load:
-                rows = {mode: measure(lab, load, profile) for mode, profile in MODES.items()}
+            compare(lab)
         finally:
             lab.script("down.sh")
-    print(f"Reads a second. Weights are 10 to 1, and the target is {LEAST_RATIO} to 1.\n")
-    print("| Control | Ratio in each pair | Both together | Reclaimed alone | No throttle |")
-    print("|---|---|---|---|---|")
-    for mode, row in rows.items():
-        print(f"| {mode} | {row} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Block I/O on cgroup v2, with the systemd driver."""
 
 import pytest
+import yaml
 
 from tests.lab.disk_load import DISK, DISK_IOPS, DiskLoad
 from tests.lab.harness import becomes, eventually, faults
@@ -21,7 +22,10 @@ MODEL = ", ".join(
     f"{way}Bps: 1Gi, {way}SeqIops: {DISK_IOPS}, {way}RandIops: {DISK_IOPS}"
     for way in ("read", "write")
 )
-BY_IOCOST = LIMITED.replace("control: auto", f"latency: {{read: 25ms}}\n    model: {{{MODEL}}}")
+BY_IOCOST = LIMITED.replace(
+    "control: bfq\n    strictGuarantees: true", f"vrate: 95%\n    model: {{{MODEL}}}"
+)
+assert BY_IOCOST != LIMITED
 SPARE = "/dev/disk/by-id/virtio-spare"
 
 
@@ -42,6 +46,13 @@ class TestLasting:
         with DiskLoad(lab) as load:
             annotate(lab, "db", OWN, ON_THE_CLAIM)
             yield load
+
+    def test_calibrate_finds_the_disks_rate_and_leaves_nothing(self, lab, load):
+        look = "ls -A /mnt/scratch; df --output=used /mnt/scratch"
+        before = lab.ssh(look)
+        (entry,) = yaml.safe_load(load.calibrate())["blkio"]
+        assert entry["model"]["readRandIops"] == pytest.approx(DISK_IOPS, rel=0.1)
+        assert lab.ssh(look) == before
 
     @pytest.mark.parametrize("profile", [LIMITED, BY_IOCOST], ids=["bfq", "iocost"])
     def test_it_outlasts_a_reload_and_a_kubelet_restart_with_no_agent(self, lab, load, profile):

@@ -10,7 +10,7 @@ from tuning.features.reporting import report
 from tuning.model.intent import Intent
 
 MIB = 1 << 20
-_DEFAULTS = {"memory.low": "0", "memory.high": "max", "memory.max": "max", "cpu.max.burst": "0"}
+DEFAULTS = {"memory.low": "0", "memory.high": "max", "memory.max": "max", "cpu.max.burst": "0"}
 
 
 def intent(options, **fields):
@@ -31,7 +31,7 @@ class ValuedNode(FakeNode):
     def add_cgroup(self, cgroup):
         is_new = cgroup and cgroup not in self.cgroups
         super().add_cgroup(cgroup)
-        for name, value in _DEFAULTS.items() if is_new else ():
+        for name, value in DEFAULTS.items() if is_new else ():
             self.set(cgroup, name, value)
 
     def add(self, uid, pod_class="shared", request="100Mi", annotations=(), **limits):

@@ -54,7 +54,7 @@ class Agent:
         self._drivers: Drivers = {}
         self._runner: RoundRunner | None = None
         self._setting_faults: list[str] = []
-        self._repairs = 0
+        self._repairs, self._has_run = 0, False
         self.status = AgentStatus(Desired())
 
     @property
@@ -69,10 +69,15 @@ class Agent:
         pods: Sequence[Pod] | None = None,
         only_pods: bool = False,
         node: NodeFacts | None = None,
+        is_unchanged: bool = False,
+        was_written: bool = False,
     ) -> bool:
-        """False if a transaction holds the lock. What the API has yet to tell is None."""
+        """False if a transaction holds the lock. What the API has yet to tell is None.
+
+        A watch may know that no cgroup has changed since the last round, or that one was written.
+        """
         faults: list[str] = []
-        paused = False
+        paused, is_unchanged, self._has_run = False, is_unchanged and self._has_run, False
         try:
             with store.locked(self._machine, patience=0):
                 if self._machine.exists(store.JOURNAL):
@@ -81,10 +86,11 @@ class Agent:
                 runner = self._refresh()
                 paused = self._machine.exists(store.PAUSED)
                 if not paused:
-                    done = runner.run(pods, node, not only_pods)
+                    done = runner.run(pods, node, not only_pods, is_unchanged=is_unchanged)
+                    self._has_run = True
                     faults += done.faults
                     self._repairs += done.writes
-                    if not only_pods:
+                    if was_written or not only_pods:
                         self._setting_faults = self._hold_settings()
                     faults += self._setting_faults
         except store.BusyError:
@@ -153,7 +159,7 @@ class Agent:
                 faults.append(f"a repair failed: {describe(error)}")
 
         steps, stuck = self._steps, []
-        repairs = [e for e in self._drift() if not any(step.suspends(e.target) for step in steps)]
+        repairs = list(self._drift(steps))
         if repairs:
             drivers = self._drivers_with([self._program.unpack()])
             execute(self._machine, drivers, repairs, manage_agent=False, attempt=attempt)
@@ -173,13 +179,14 @@ class Agent:
         units = (path.split("/")[-2][:-2] for path in paths if path.endswith(suffix))
         return next(units, "kubelet.service")
 
-    def _drift(self) -> Iterator[Change]:
+    def _drift(self, steps: Sequence[Step]) -> Iterator[Change]:
         for setting in self._desired.settings:
             target, kind = setting.target, setting.target.kind
             if setting.value == self._program.digest and self._program.is_installed(self._machine):
                 continue
             is_held = kind in self._drivers and kind not in (Kind.SERVICE, Kind.BOOT)
-            if is_held and not is_pod_group(target.name):
+            is_suspended = any(step.suspends(target) for step in steps)
+            if is_held and not (is_suspended or is_pod_group(target.name)):
                 found = self._drivers[kind].read(target)
                 is_absent = found is None and kind in (Kind.CGROUP, *VOLATILE)
                 if found != setting.value and not is_absent:

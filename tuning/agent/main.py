@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 import signal
@@ -10,16 +9,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuning.features.reporting.node_api import NodeApi
 from tuning.host import store, systemd
-from tuning.host.kubelet.discovery import find_credentials
 from tuning.host.machine import Machine, describe, nameless_file
 from tuning.model import codec
 from tuning.model.errors import HostError, InputError
 from tuning.model.intent import Intent
 from tuning.model.setting import Status
 
-# Each command imports its own code: the agent stays in memory, and a request compiles all it loads.
+# Each command imports its own code: the agent stays in memory, and a request pays for all it loads.
 if TYPE_CHECKING:
     from tuning.model.wire import Outcome
 
@@ -40,8 +37,12 @@ _COMMANDS = {
 }
 
 
-def main(archive: str) -> int:
-    """`archive` is the file that this code runs from."""
+def _arguments() -> tuple[str, bool]:
+    """The command, and whether a drain is allowed."""
+    if len(sys.argv) == 2 and sys.argv[1] in _COMMANDS:
+        return sys.argv[1], False  # argparse would stay in the agent's memory
+    import argparse
+
     parser = argparse.ArgumentParser(prog="nodetune-node", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose in _COMMANDS.items():
@@ -50,15 +51,21 @@ def main(archive: str) -> int:
             purpose = "go on, although pods may be harmed"
             command.add_argument("--allow", choices=["drain"], help=purpose)
     arguments = parser.parse_args()
+    return arguments.command, bool(getattr(arguments, "allow", None))
+
+
+def main(archive: str) -> int:
+    """`archive` is the file that this code runs from."""
     os.umask(0o022)
     machine = Machine()
-    if arguments.command == "serve":
+    command, allow_drain = _arguments()
+    if command == "serve":
         return _serve(machine, Path(archive).read_bytes())
     try:
         if os.geteuid():
             raise HostError("this needs root\nRun it with sudo.")
         systemd.require_systemd(machine)
-        return _run(machine, archive, arguments)
+        return _run(machine, archive, command, allow_drain)
     except (HostError, OSError) as error:
         print(describe(error), file=sys.stderr)
         return 1
@@ -96,13 +103,16 @@ def _serve(machine: Machine, program: bytes) -> int:
     return 0
 
 
-def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
-    if arguments.command == "status":
+def _run(machine: Machine, archive: str, command: str, allow_drain: bool) -> int:
+    if command == "status":
         return _status(machine)
-    if arguments.command == "withhold":
+    if command == "withhold":
+        from tuning.features.reporting.node_api import NodeApi
+        from tuning.host.kubelet.discovery import find_credentials
+
         NodeApi(machine, *find_credentials(machine)).withhold("the agent has stopped")
         return 0
-    if arguments.command == "agent":
+    if command == "agent":
         import logging
 
         from tuning.agent.loop import PackedProgram
@@ -119,30 +129,30 @@ def _run(machine: Machine, archive: str, arguments: argparse.Namespace) -> int:
     if machine.exists(store.JOURNAL) and not archive.startswith("/proc/"):
         _continue_from_a_copy(program)
     _outlive_the_terminal()
-    if arguments.command == "follow":
+    if command == "follow":
         from tuning.agent import node_requests
 
         return _report(node_requests.run(machine, program))
     with store.locked(machine, serve.LOCK_PATIENCE):
-        if arguments.command == "settle":
+        if command == "settle":
             is_undone = Transaction(machine, program).settle()
             print(incidents.load(machine) or "undone" if is_undone else "nothing was interrupted")
             return 0
-        if arguments.command in ("pause", "resume"):
-            outcome = local.set_paused(machine, arguments.command == "pause")
-        elif arguments.command == "disks":
+        if command in ("pause", "resume"):
+            outcome = local.set_paused(machine, command == "pause")
+        elif command == "disks":
             outcome = local.follow_disks(machine, program)
-        elif arguments.command == "repair":
+        elif command == "repair":
             from tuning.agent.kernel_repair import repair_kernel
 
             outcome = repair_kernel(machine)
-        elif arguments.command == "boot":
+        elif command == "boot":
             outcome, untuned = local.boot(machine, program)
             if untuned:
                 print(f"This node is untuned: {untuned}")
         else:
-            is_on = arguments.command == "on"
-            outcome = local.switch(machine, program, is_on, bool(arguments.allow))
+            is_on = command == "on"
+            outcome = local.switch(machine, program, is_on, allow_drain)
     return _report(outcome)
 
 

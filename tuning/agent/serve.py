@@ -1,7 +1,5 @@
 """Answering one request from the controller."""
 
-from tuning.agent import local
-from tuning.engine.converge import Terms, converge
 from tuning.engine.probe import probe
 from tuning.host import store, systemd
 from tuning.host.kubelet.discovery import discover
@@ -21,8 +19,14 @@ def answer(machine: Machine, request: Request, program: bytes) -> Reply:
             return Reply(topology=read_topology(machine))
         systemd.require_systemd(machine)
         if request.action in ("pause", "resume"):
+            from tuning.agent import local
+
             with store.locked(machine, LOCK_PATIENCE):  # a round under way ends first
                 return Reply(outcome=local.set_paused(machine, request.action == "pause"))
+        if request.action == "calibrate" and request.calibration:
+            from tuning.features.blkio.calibration import calibrate
+
+            return Reply(disk_model=calibrate(machine, request.calibration))
         if request.watch:
             from tuning.features.noise.watch import watch
 
@@ -36,6 +40,8 @@ def answer(machine: Machine, request: Request, program: bytes) -> Reply:
         if request.order is None:
             snapshot, live = probe(machine, kernel=request.kernel, intent=request.intent)
             return Reply(snapshot=snapshot, live=live)
+        from tuning.engine.converge import Terms, converge
+
         intent, terms = (
             request.order.desired.intent,
             Terms(request.order.allow_drain, request.order),

@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from tuning.agent.drift_watch import DriftWatch
 from tuning.agent.loop import Agent, PackedProgram
 from tuning.agent.nri_plugin import NriPlugin
 from tuning.agent.watches import NodeWatch, PodWatch
@@ -89,7 +90,7 @@ class Service:
         self._watch = PodWatch(connect, self._wake, self._poll_period)
         self._node_watch = NodeWatch(connect, self._wake)
         self._nri = NriPlugin(machine, self._hurry, self._wake)
-        self._connect = connect
+        self._connect, self._drift = connect, DriftWatch(machine, self._ring)
         self._follower: Follower | None = None
         self._pinning: Pinning | None = None
         self._publisher, self._exporter = Publisher(connect), Exporter(machine, self._pressure)
@@ -99,7 +100,7 @@ class Service:
         self._reported: AgentStatus | None = None
         self._metrics = ""
         self._resynced_at, self._settle_at = -math.inf, math.inf
-        self._beat_at = -math.inf
+        self._beat_at, self._has_news = -math.inf, False
 
     @property
     def _intent(self) -> Intent:
@@ -119,6 +120,10 @@ class Service:
         return None if self._intent.agent_events else self._intent.agent_period
 
     def _wake(self) -> None:
+        self._has_news = True
+        self._ring()
+
+    def _ring(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._bell.send(b"!")
 
@@ -143,6 +148,7 @@ class Service:
             if pause is None:
                 self._machine.sleep(_RETRY)
             else:
+                self._drift.follow(self._agent.status.desired)
                 has_news = self._watch_folders() or self._wait(pause)
         raise HostError("one of the agent's threads has died")
 
@@ -153,11 +159,18 @@ class Service:
         api_is_up = self._watch.error is None  # first, or it could vouch for older pods
         beats = api_is_up and now >= self._beat_at  # an agent that sees no pods vouches for nothing
         is_following = self._follower and self._follower.has_news()
-        if has_news or is_resync or beats or is_following or now >= self._settle_at:
-            pods = self._watch.pods
-            if not self._agent.round(pods, not is_resync, self._node_watch.facts):
+        is_due = now >= min(self._settle_at, self._drift.due_at)
+        if has_news or is_resync or beats or is_following or is_due:
+            pods, node, repairs = (
+                self._watch.pods,
+                self._node_watch.facts,
+                self._agent.status.repairs,
+            )
+            if not self._agent.round(pods, not is_resync, node, *self._drift.before_round()):
                 self._report_stale_samples(pods, api_is_up)
                 return None
+            has_written = self._agent.status.repairs != repairs
+            self._drift.after_round(now, has_written, self._intent.agent_period)
             self._watch.notice_period()
             if is_resync:
                 self._resynced_at = now
@@ -172,6 +185,7 @@ class Service:
                 self._publisher.beat(now)
         beat_at = self._beat_at if api_is_up else math.inf
         next_at = min(self._resynced_at + self._intent.agent_period, self._settle_at, beat_at)
+        next_at = min(next_at, self._drift.due_at)
         patience = self._follower.patience() if self._follower else math.inf
         return min(next_at - self._machine.now(), patience)
 
@@ -196,7 +210,11 @@ class Service:
         if self._folders and self._folders.fileno() in ready:
             self._folders.drain()
             self._watch.hurry()
-        return bool(ready)
+            self._has_news = True
+        has_news = self._has_news
+        if has_news:  # the round that follows reads whatever comes meanwhile
+            self._has_news = False
+        return has_news
 
     def _report(self, status: AgentStatus) -> None:
         self._nri.offer(status)

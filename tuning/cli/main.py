@@ -1,5 +1,6 @@
 """The `nodetune` command."""
 
+import gc
 import importlib
 import io
 import sys
@@ -11,25 +12,9 @@ import click
 
 import tuning
 from tuning.cli import streams
+from tuning.cli.command_list import COMMANDS
 from tuning.model.errors import HostError, InputError, Problem, few_lines
 
-# The commands of each module in `commands`.
-_MODULES = {
-    "authoring": ("init", "validate", "schema"),
-    "show": ("show",),
-    "reading": ("topology", "snapshot", "render", "verify"),
-    "planning": ("plan",),
-    "changing": ("apply", "deploy", "rollback", "remove", "pause", "resume"),
-    "bundle": ("bundle",),
-    "manifests": ("manifests",),
-    "publish": ("publish",),
-    "status": ("status",),
-    "fit": ("fit",),
-    "importing": ("import",),
-    "advising": ("why", "recommend"),
-}
-_COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
-_FUNCTIONS = {"deploy": "apply", "import": "import_"}  # where it is not the command's name
 _REPORTED = (InputError, HostError, click.ClickException, click.Abort, KeyboardInterrupt, OSError)
 _LISTS = {"status": "nodes", "fit": "nodes", "why": "findings"}  # where a document has no hosts
 
@@ -38,14 +23,18 @@ class _Commands(click.Group):
     """Loads only the command that runs: all of them together take half a second."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
+        return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For an unknown name, load them all, so that click can suggest one.
-        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
-            module = importlib.import_module(f"tuning.cli.commands.{_COMMANDS[name]}")
-            self.add_command(getattr(module, _FUNCTIONS.get(name, name)), name)
+        for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            module = importlib.import_module(f"tuning.cli.commands.{COMMANDS[name].module}")
+            self.add_command(getattr(module, COMMANDS[name].function or name), name)
         return super().get_command(ctx, cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.summary) for name, each in COMMANDS.items()])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -128,5 +117,6 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # or loading the libraries spends a tenth of its time collecting
     streams.guard()
     sys.exit(run(sys.argv[1:]))

@@ -1,11 +1,8 @@
 """From planned jobs to an exit code: show, confirm, roll out, report."""
 
 import contextlib
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
-
-import click
 
 from tuning.cli import documents, streams
 from tuning.cli.documents import INTERRUPTED, change_code, exit_code
@@ -24,7 +21,6 @@ from tuning.fleet.transport.ssh import host_data
 from tuning.fleet.views import fleet_plan as plan_text
 from tuning.fleet.views import plan as display
 from tuning.fleet.views import rollout as rollout_display
-from tuning.model.errors import refusal
 from tuning.model.quantity import counted
 from tuning.model.wire import Result
 
@@ -182,12 +178,7 @@ class Rolling:
     def _confirmed(self, count: int) -> bool:
         if self._choices.yes or not count:
             return True
-        click.echo(f"Change {counted(count, 'host')}? [y/N] ", nl=False, err=True)
-        answer = sys.stdin.readline()
-        if not answer:
-            self._tell("")
-            raise refusal("", "nobody is there to confirm, so nothing was changed", "Add -y.")
-        agreed = answer.strip().lower() in ("y", "yes")
+        agreed = streams.agrees(f"Change {counted(count, 'host')}?")
         self._output.tell([] if agreed else ["Nothing was changed."])
         return agreed
 

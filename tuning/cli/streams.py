@@ -12,6 +12,8 @@ import sys
 from pathlib import Path
 from typing import Any, TextIO
 
+from tuning.model.errors import refusal
+
 
 class OutputError(Exception):
     """No OSError, because click and rich turn those into exit codes of their own."""
@@ -83,6 +85,14 @@ def finish() -> None:
     sys.stdout.flush()
     if (output := _output()) and output.failure:
         raise OutputError(output.failure, output.is_patient)
+
+
+def agrees(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        print(file=sys.stderr)
+        raise refusal("", "nobody is there to confirm, so nothing was changed", "Add -y.")
+    return answer.strip().lower() in ("y", "yes")
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -38,6 +38,7 @@ class RoundRunner:
         )
         self._steps: dict[str, list[Step]] = {}
         self._asked_by_pods: list[str] = []
+        self._is_settled = False
         self._choose_steps()
 
     @property
@@ -61,8 +62,14 @@ class RoundRunner:
         node: NodeFacts | None = None,
         is_resync: bool = False,
         changes: Sequence[Change] | None = None,
+        is_unchanged: bool = False,
     ) -> Round:
+        """`is_unchanged`: no cgroup has been written, made or removed since the last round."""
         now = self.round
+        now.is_unchanged = (
+            is_unchanged and self._is_settled and (pods, node) == (now.pods, now.node)
+        )
+        self._is_settled = False
         if pods is not now.pods:
             self._asked_by_pods = in_use(None, pods=pods)
         now.pods, now.node, now.is_resync, now.changes = pods, node, is_resync, changes
@@ -73,6 +80,7 @@ class RoundRunner:
         # Only a transaction untunes. An agent that has lost its ledger leaves pods as they are.
         for step in self.steps if now.desired.allocation or changes is not None else ():
             step.run()
+        self._is_settled = not (now.writes or now.faults)
         return now
 
 

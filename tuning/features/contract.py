@@ -101,6 +101,8 @@ class Round:
     pods: Sequence[Pod] | None = None
     node: NodeFacts | None = None
     is_resync: bool = False  # once a period
+    # The last round left nothing to do, and since then no pod and no cgroup has changed.
+    is_unchanged: bool = False
     changes: Sequence[Change] | None = None  # of the transaction that runs it, if one does
     faults: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # the faults that fail a transaction

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import hashlib
 from collections.abc import Iterable
 
-from tuning.host import systemd
+from tuning.host import cache, systemd
 from tuning.host.machine import Machine
 from tuning.model import layout
 from tuning.model.errors import HostError
@@ -74,6 +75,10 @@ class ProgramDriver(Driver):
             self._machine.write(_own(target), self._copies[value], 0o755)
         else:
             raise HostError(f"there is no copy of the agent's code {value}")
+        for name in self._machine.names(cache.FOLDER):  # they were for the code that has gone
+            with contextlib.suppress(OSError):
+                self._machine.path(f"{cache.FOLDER}/{name}").unlink()
+        self._machine.delete_if_empty(cache.FOLDER)
 
 
 class LinkDriver(Driver):

@@ -82,7 +82,7 @@ class Machine:
 
     def names(self, directory: str) -> list[str]:
         try:
-            return sorted(os.listdir(self.path(directory)))
+            return sorted(os.listdir(f"{self._prefix}/{directory}"))
         except OSError:
             return []
 

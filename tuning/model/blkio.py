@@ -52,6 +52,20 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    path: str
+    size_bytes: int
+    seconds: float = 0  # for each measurement. With none, nothing is written.
+
+
+@dataclass(frozen=True)
+class DiskModel:
+    disk: str
+    figures: dict[str, int] = field(default_factory=dict)  # iocost's, by the kernel's keys
+    others_requests: int = 0  # in the second before
+
+
+@dataclass(frozen=True)
 class PodIoRules:
     """Who may tune their own I/O. A very low limit can stall a journal that others share."""
 

@@ -108,6 +108,7 @@ _RULES: dict[str, Union[str, tuple[float, float]]] = {
     "BlockIo.limits": _COUNT,
     "BlockIo.model keys": "[rw](bps|seqiops|randiops)",
     "BlockIo.model": _COUNT,
+    "BlockIo.vrate": (10, 1000),
     "KubeletIntent.cpu_policy": "none|static",
     "KubeletIntent.memory_policy": "None|Static",
     "KubeletIntent.topology_policy": _ALIGNMENT,

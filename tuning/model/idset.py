@@ -1,5 +1,6 @@
 """Sets of CPU or NUMA node ids, and the kernel's spellings of them."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ EMPTY: IdSet = frozenset()
 HIGHEST_ID = 65535  # far above any kernel's NR_CPUS; stops "0-9999999999" from eating memory
 
 
+@functools.lru_cache(64)  # hundreds of pods and cgroups have the same few lists
 def parse_list(text: str) -> IdSet:
     """Read "0-3,8". Spaces may stand around or instead of the commas."""
     ranges = []

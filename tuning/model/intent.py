@@ -207,6 +207,7 @@ class BlockIo:
     latency: Optional[Latency] = None
     model: dict[str, int] = field(default_factory=dict)  # iocost's, by the kernel's keys
     strict_guarantees: bool = False  # BFQ's
+    vrate: Optional[float] = None  # iocost's, as a percentage of the model
 
     @property
     def needs_iocost(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -40,7 +41,7 @@ def cgroup_of(unit: str) -> str:
     """a-b.slice lives in a.slice/a-b.slice. Any other name is a path already."""
     parts = unit.removesuffix(".slice").split("-") if unit.endswith(".slice") else []
     parents = ("-".join(parts[:length]) + ".slice" for length in range(1, len(parts)))
-    return "/".join([*parents, unit])
+    return sys.intern("/".join([*parents, unit]))  # each feature keeps it, for each pod
 
 
 def is_pod_group(name: str) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Optional
 
+from tuning.model.blkio import Calibration, DiskModel
 from tuning.model.errors import InputError, Problem
 from tuning.model.intent import Intent
 from tuning.model.kernel import KernelIntent
@@ -53,12 +54,13 @@ class Order:
 
 @dataclass(frozen=True)
 class Request:
-    action: str  # "topology", "probe", "converge", "pause" or "resume"
+    action: str  # "topology", "probe", "converge", "calibrate", "pause" or "resume"
     order: Optional[Order] = None
     kernel: Optional[KernelIntent] = None  # a probe also reads the sysctls and arguments it names
     watch: Optional[Watch] = None  # a probe follows it, for the pods that came meanwhile
     intent: Optional[Intent] = None  # a probe reads only what this, or the node's own, needs
     sampling: Optional[Sampling] = None  # in place of a probe
+    calibration: Optional[Calibration] = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Reply:
     outcome: Optional[Outcome] = None
     noise: Optional[Noise] = None
     activity: Optional[Activity] = None
+    disk_model: Optional[DiskModel] = None
 
 
 @dataclass(frozen=True)

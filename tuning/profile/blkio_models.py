@@ -121,6 +121,9 @@ class BlkioSection(Section):
     limits: LimitsSection = LimitsSection()
     latency: Optional[LatencySection] = None
     model: Optional[ModelSection] = None
+    vrate: Optional[Annotated[float, values.percentage(10, 1000)]] = None
+    """Hold the disk to this share of its `model`. Weights then count whenever it is that busy, and
+    not only while it misses its `latency`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> "BlkioSection":
@@ -128,6 +131,8 @@ class BlkioSection(Section):
         tuned = self.given("latency", "model")
         if tuned and self.control == BFQ:
             raise ValueError(f"`{tuned[0]}` is iocost's\nRemove it, or write `control: iocost`.")
+        if self.vrate and not self.model:
+            raise ValueError("`vrate` is a share of `model`\nAdd one, from `nodetune calibrate`.")
         if self.strict_guarantees and self.control != BFQ:
             raise ValueError("`strictGuarantees` is BFQ's\nRemove it, or write `control: bfq`.")
         if not (tuned or self.weights or self.control or "limits" in self.model_fields_set):
@@ -148,6 +153,7 @@ class BlkioSection(Section):
             latency=self.latency.to_intent() if self.latency else None,
             model=dict(self.model or ()),
             strict_guarantees=self.strict_guarantees,
+            vrate=self.vrate,
         )
 
 

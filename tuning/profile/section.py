@@ -1,7 +1,11 @@
 """The base of every model that is read from YAML, and its errors in the user's own terms."""
 
+import ast
 import difflib
+import inspect
+import itertools
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
@@ -23,9 +27,23 @@ _EXPECTED = {
 }
 
 
+def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """From the docstring below each key. pydantic would read them at every start, not just here."""
+    for kind in reversed(model.__mro__[: model.__mro__.index(Section)]):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(kind))).body
+        for key, below in itertools.pairwise(getattr(definition, "body", [])):
+            if isinstance(key, ast.AnnAssign) and isinstance(below, ast.Expr):
+                alias = model.model_fields[ast.unparse(key.target)].alias
+                schema["properties"][alias]["description"] = ast.literal_eval(below.value)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, alias_generator=to_camel, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        alias_generator=to_camel,
+        json_schema_extra=_describe,
+        defer_build=True,
     )
 
     # In `Annotated`: the key goes to `Intent.options`, with no field of its own there.

@@ -43,6 +43,8 @@ class IoStep(Step):
         self._decided_from: object = None
         self._goals, self._homes = Goals({}), dict[str, IoHome]()
         self._counters: dict[CgroupKey, int] = {}
+        self._found: dict[CgroupKey, int] = {}
+        self._limits: object = None
         self._sampled_at = 0.0
         self._lost: list[IoProblem] = []
         self._disks_have_moved = False  # since the plan was made
@@ -100,17 +102,21 @@ class IoStep(Step):
 
     def _hold(self, pods: Sequence[Pod], writes: Writes) -> None:
         files, reconciler = self._files, self.round.reconciler
-        homes = files.homes(self._desired.kubelet_scheme)
-        if self._decide(pods) or homes != self._homes:
+        is_new = self._decide(pods)
+        is_unchanged = self.round.is_unchanged and not is_new
+        homes = self._homes if is_unchanged else files.homes(self._desired.kubelet_scheme)
+        if is_new or homes != self._homes:
             self._lay_out(homes)
         files.bring_back(homes.values(), writes)
-        found = reconciler.read(files, self._knobs)
+        found = self._found = self._found if is_unchanged else reconciler.read(files, self._knobs)
         rates = self._rates() if self.round.is_resync else {}
         limits = wanted_limits(self._goals.budgets, homes, found, rates)
         undecided = (homes[uid] for uid in self._goals.undecided & homes.keys())
         spared = {cgroup for home in undecided for cgroup in (home.cgroup, *home.throttled)}
         kept = {knob: value for knob, value in found.items() if knob.cgroup in spared}
-        reconciler.hold(files, {**self._weights, **limits, **kept}, writes, found)
+        if not is_unchanged or limits != self._limits:
+            reconciler.hold(files, {**self._weights, **limits, **kept}, writes, found)
+        self._limits = limits
         self._refine(rates, writes)
 
     def _lay_out(self, homes: dict[str, IoHome]) -> None:

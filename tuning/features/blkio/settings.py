@@ -1,8 +1,9 @@
 """The profile's block I/O entries as settings: class weights, and what makes them count."""
 
-import difflib
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuning.features.blkio.goals import class_weight
 from tuning.features.blkio.storage_names import find
@@ -23,12 +24,13 @@ _MODEL_KEYS = ("rbps", "rseqiops", "rrandiops", "wbps", "wseqiops", "wrandiops")
 _BFQ_MAX = 1000
 
 
-def _iocost_qos(latency: Latency) -> str:
+def _iocost_qos(latency: Latency, vrate: float | None = None) -> str:
     """With no latency target iocost hardly throttles, and weights do nothing. The floor bounds the
     harm on a disk that is slower than the target by nature."""
     return (
         f"enable=1 ctrl=user rpct={latency.read_percentile:.2f} rlat={latency.read_micros} "
-        f"wpct={latency.write_percentile:.2f} wlat={latency.write_micros} min=25.00 max=10000.00"
+        f"wpct={latency.write_percentile:.2f} wlat={latency.write_micros} "
+        f"min={vrate or 25:.2f} max={vrate or 10000:.2f}"
     )
 
 
@@ -157,6 +159,8 @@ def blkio_warnings(intent: Intent, cgroup_version: int) -> Iterator[str]:
 
 
 def _hint(entry: BlockIo, storage: Storage) -> str:
+    import difflib  # the agent seldom needs it
+
     if entry.selector == "path":
         return "Name the disk with `device`."
     known = storage.devices if entry.selector == "device" else storage.volume_groups
@@ -168,7 +172,7 @@ def _require_agreement(
     entry: BlockIo, place: Location, other: BlockIo, others_place: Location, key: str
 ) -> None:
     def for_the_disk(each: BlockIo) -> object:
-        return each.weights, each.control, each.latency, each.model, each.strict_guarantees
+        return replace(each, selector="", name="", limits={})
 
     def disagreement(device: str, fix: str) -> InputError:
         cause = f"{other.name} and {entry.name} are both on {device}, and disagree"
@@ -210,8 +214,10 @@ def _control(entry: BlockIo, disk: Disk, before_us: Mapping[str, str], key: str)
 def _knobs(
     entry: BlockIo, control: str, disk: str, before_us: Mapping[str, str]
 ) -> Iterator[Setting]:
-    value = BFQ_ON if control == BFQ else _iocost_qos(entry.latency or Latency())
-    if control == IOCOST and not (entry.latency or weakness(control, disk, before_us)):
+    value = BFQ_ON if control == BFQ else _iocost_qos(entry.latency or Latency(), entry.vrate)
+    if control == IOCOST and not (
+        entry.latency or entry.vrate or weakness(control, disk, before_us)
+    ):
         value = _knob_value(control, disk, before_us)  # somebody has tuned it for this disk
     if entry.model:
         figures = " ".join(f"{name}={entry.model[name]}" for name in _MODEL_KEYS)

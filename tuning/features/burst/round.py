@@ -24,15 +24,13 @@ class BurstStep(ValueStep):
         self._shares = [each for each in own if each.percent and _may_have_a_quota(each.member)]
         return [each.shortfall for each in own if each.shortfall]
 
-    def wanted(self) -> Wanted:
+    def wanted(self) -> Wanted | None:
+        if self.round.is_unchanged and not self.round.writes:  # or a quota may have moved
+            return None
         reconciler, cgroups = self.round.reconciler, self.round.reconciler.cgroups
         if cgroups.limit(cgroup_of(reconciler.scheme.root), CPU_BURST) is None:
             return Wanted()  # an older kernel, as `verify` says
         return shares.wanted(self._shares, (quotas(cgroups, e.member.cgroup) for e in self._shares))
-
-    def folders_to_watch(self) -> list[str]:
-        """A start is when a container needs its burst most."""
-        return [self.round.reconciler.cgroups.path(each.member.cgroup) for each in self._shares]
 
 
 def _may_have_a_quota(member: Member) -> bool:

@@ -53,6 +53,8 @@ class ColocationStep(Step):
             return
         total = reclaimer.quota if reclaimer else None
         has_news = self._decided_from != (now.placements, now.pods)
+        if now.is_unchanged and not has_news and total == self._total:
+            return
         if has_news:
             self._decided_from = now.placements, now.pods
             # systemd learns only of a pod's own limits. A share of a quota changes too often.

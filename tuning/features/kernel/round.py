@@ -8,19 +8,31 @@ from tuning.features.kernel import irqs
 from tuning.features.kernel.boot_arguments import wanted_arguments
 from tuning.features.kernel.boot_loaders import BootDriver
 from tuning.features.kernel.checks import stuck_irq_checks
+from tuning.features.kernel.knobs import NIC_QUEUES
 from tuning.host import systemd
 from tuning.model import layout
 from tuning.model.setting import Kind, Target
 
 _LOOK_SECONDS = 300  # seldom, since reading the boot loader may run grubby
+_NIC_SECONDS = 30  # each pod has an interface, with files of its own
 
 
 class KernelStep(Step):
-    _looked_at = -math.inf
+    _looked_at = _nics_due_at = -math.inf
     _faults: Sequence[str] = ()
+
+    def suspends(self, target: Target) -> bool:
+        if target != NIC_QUEUES:
+            return False
+        now = self.round.machine.now()
+        is_due = now >= self._nics_due_at
+        self._nics_due_at = now + _NIC_SECONDS if is_due else self._nics_due_at
+        return not is_due
 
     def audit(self, stuck: Sequence[Target]) -> list[str]:
         machine = self.round.machine
+        if NIC_QUEUES in stuck:  # or its fault would come and go
+            self._nics_due_at = -math.inf
         if machine.now() - self._looked_at >= _LOOK_SECONDS:
             self._looked_at = machine.now()
             self._faults = [

@@ -23,7 +23,7 @@ class MemoryStep(ValueStep):
         super().__init__(round_)
         self._members: list[Member] = []
         self._shares: list[Share] = []
-        self._limit = 0
+        self._limit, self._let_go = 0, set[str]()
         self._stuck_since: dict[str, float] = {}
 
     def notice(self, members: list[Member]) -> list[Shortfall]:
@@ -37,13 +37,14 @@ class MemoryStep(ValueStep):
         limit = now.reconciler.cgroups.limit(cgroup_of(now.reconciler.scheme.root), MAX)
         return limit or now.topology.memory_bytes or 0
 
-    def wanted(self) -> Wanted:
+    def wanted(self) -> Wanted | None:
         if self._limit != self._all_pods_limit():  # kubelet has restarted, with a new reservation
             self.notice(self._members)
         earlier, self._stuck_since = self._stuck_since, {}
         throttled = (each for each in self._shares if each.high)
         let_go = {each.member.cgroup for each in throttled if self._is_let_go(each, earlier)}
-        return shares.wanted(self._shares, let_go)
+        is_same, self._let_go = self.round.is_unchanged and let_go == self._let_go, let_go
+        return None if is_same else shares.wanted(self._shares, let_go)
 
     def _is_let_go(self, share: Share, stuck_since: dict[str, float]) -> bool:
         machine, cgroups = self.round.machine, self.round.reconciler.cgroups
@@ -60,10 +61,6 @@ class MemoryStep(ValueStep):
             return False
         logging.getLogger("nodetune").info("%s is stuck at its throttle: lifted", share.member.pod)
         return True
-
-    def folders_to_watch(self) -> list[str]:
-        reconciler = self.round.reconciler
-        return [reconciler.cgroups.path(cgroup_of(e)) for e in reconciler.scheme.parents.values()]
 
 
 step = MemoryStep

@@ -44,6 +44,7 @@ class PodPlacer:
             self._births[qos] = self._sets(birth_cpus(qos, intent, allocation), mems)
         self._checkpoint = store.load_checkpoint(machine)
         self._decided_from: object = None
+        self._has_lingering, self._seen_devices = False, dict[str, IdSet]()
         self._wanted: dict[str, Wanted] = {}
         self._prepared: set[str] = set()
         self._loan = EMPTY
@@ -58,6 +59,12 @@ class PodPlacer:
     @property
     def placements(self) -> tuple[Placement, ...]:
         return self._checkpoint.placements if self._checkpoint else ()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether only a change to a pod or a cgroup can give it work."""
+        waits = self._asking or self._has_lingering or any(e.problem for e in self.placements)
+        return not waits and self._devices.read() == self._seen_devices
 
     def folders_to_watch(self) -> list[str]:
         """Where a new cgroup needs attention before the next period."""
@@ -216,6 +223,7 @@ class PodPlacer:
             each.problem and each.request.pod_class == DEDICATED for each in old.placements
         )
         devices = self._devices.read()
+        self._has_lingering, self._seen_devices = bool(lingering), dict(devices)
         if (pods, lingering, devices) == self._decided_from and not is_short:
             return EMPTY
         self._container_ids = {e.cgroup_uid: e.container_ids for e in pods or () if e.containers}

@@ -34,6 +34,7 @@ class PodsStep(Step):
         super().__init__(round_)
         self._placer: PodPlacer | None = None
         self._placer_inputs: object = None
+        self._placed_from: object = None
         self._classified: Sequence[Pod] | None = None
 
     def run(self) -> None:
@@ -54,9 +55,12 @@ class PodsStep(Step):
         # A transaction rewrites the checkpoint; somebody may also have damaged it.
         if not self._placer or self._placer_inputs != (allocation, machine.stamp(store.CHECKPOINT)):
             self._placer = PodPlacer(now.reconciler, intent, allocation, now.topology)
+            self._placed_from = None
         placer = self._placer
         placer.lend(now.loan)
-        now.count(placer.round(now.pods, pinned), "a pod cannot be moved")
+        if not (now.is_unchanged and placer.is_at_rest and self._placed_from == (now.loan, pinned)):
+            now.count(placer.round(now.pods, pinned), "a pod cannot be moved")
+        self._placed_from = now.loan, pinned
         self._placer_inputs = allocation, machine.stamp(store.CHECKPOINT)
         now.placements = placer.placements
         unsaved = [placer.unsaved] if placer.unsaved else []

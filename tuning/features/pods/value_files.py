@@ -50,7 +50,8 @@ class ValueStep(Step, abc.ABC):
         """The pods have changed."""
 
     @abc.abstractmethod
-    def wanted(self) -> Wanted: ...
+    def wanted(self) -> Wanted | None:
+        """None if the round is unchanged, and so is what it wants."""
 
     def run(self) -> None:
         now = self.round
@@ -58,8 +59,9 @@ class ValueStep(Step, abc.ABC):
             return  # as in an undo, or while the API is away: the agent sees to it later
         if now.pods is not self._pods:
             self._pods, self._shortfalls = now.pods, self.notice(members(now.pods, now.desired))
-        writes = Writes(now.reconciler.cgroups)
-        self._files.lasting = self.wanted().values
+        if (wanted := self.wanted()) is None:
+            return
+        writes, self._files.lasting = Writes(now.reconciler.cgroups), wanted.values
         now.reconciler.hold(self._files, self._files.lasting, writes)
         now.count(writes, f"a pod's {self.files[0].controller} value cannot be set")
 

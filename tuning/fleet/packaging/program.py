@@ -49,14 +49,33 @@ class Importer(zipimport.zipimporter):
 
 sys.path_hooks.insert(0, Importer)
 sys.path_importer_cache.pop(sys.path[0], None)
-if sys.argv[1:] == ["follow"]:
-    from tuning.host.bytecode import kept_code
 
-    Importer.get_code = kept_code
+import dataclasses
+import gc
+from tuning.host import cache
+
+
+def get_code(importer, fullname):
+    path = importer.get_filename(fullname)
+    return kept.compiled(importer.get_data(path), "nodetune" + path[len(importer.archive) :])
+
+
+def run_generated(source, *scopes):
+    exec(kept.compiled(source.encode(), "<string>"), *scopes)
+
+
+kept = cache.current = cache.Cache(cache.FOLDER, "{layout.PROGRAM}")
+Importer.get_code = get_code
+dataclasses.exec = run_generated  # it compiles each class's methods, at every start
+if sys.argv[1:] != ["agent"]:
+    gc.set_threshold(50000)  # a short life needs few collections
 
 from tuning.agent.main import main
 
-sys.exit(main(sys.path[0]))
+try:
+    sys.exit(main(sys.path[0]))
+finally:
+    kept.save()
 """
 HEADER = "#!/usr/bin/env python3\n# A nodetune bundle. "
 

@@ -8,6 +8,7 @@ from gevent.pool import Pool
 
 from tuning.fleet.job import Goal, Job
 from tuning.fleet.rules import Rules
+from tuning.model.blkio import Calibration, DiskModel
 from tuning.model.errors import HostError
 from tuning.model.kube.activity import Activity, Sampling
 from tuning.model.live import Live
@@ -100,6 +101,13 @@ class Transport(ABC):
         )
         assert reply.activity, "a sampling's reply has it"
         return reply.activity
+
+    def calibrate(self, job: Job, asked: Calibration, seconds: float) -> DiskModel:
+        """Raises HostError."""
+        request = Request("calibrate", calibration=asked)
+        reply = self._send(job, request, seconds + self._read_timeout)
+        assert reply.disk_model, "a calibration's reply has it"
+        return reply.disk_model
 
     def _ask(self, job: Job) -> Reply:
         intent = job.profile.intent if job.profile else None

@@ -1,19 +1,15 @@
 """The first code to run on a node. Its source is sent to `python3 -`, followed by one call.
 
-It keeps to old syntax, so that an old Python gets as far as saying that it is too old.
+It keeps to old syntax, so that an old Python gets as far as saying that it is too old. What only
+some requests need is imported late, since every request pays for this file.
 """
 
-import base64
 import hashlib
 import io
 import json
 import os
 import runpy
-import subprocess
 import sys
-import tempfile
-import zlib
-from typing import IO
 
 
 def launch(mark: str, installed: str, digest: str, packed: str, request: str, detach: bool) -> None:
@@ -21,7 +17,7 @@ def launch(mark: str, installed: str, digest: str, packed: str, request: str, de
         error = "its python3 is " + sys.version.split()[0] + "\nInstall Python 3.9 or later."
         print("\n" + mark + json.dumps({"error": error}))
         return
-    program = zlib.decompress(base64.b64decode(packed)) if packed else _read(installed)
+    program = _unpacked(packed) if packed else _read(installed)
     if "sha256:" + hashlib.sha256(program).hexdigest() != digest:
         print("\n" + mark + json.dumps({"needs_program": True}))
         return
@@ -31,6 +27,8 @@ def launch(mark: str, installed: str, digest: str, packed: str, request: str, de
         archive.flush()
         path = "/proc/self/fd/" + str(archive.fileno())
         if detach:
+            import subprocess
+
             # A scope and a session of its own, so that it outlives the login that started it.
             scope = ["systemd-run", "--scope", "--quiet", "--collect", "--description=nodetune"]
             subprocess.run(
@@ -44,9 +42,18 @@ def launch(mark: str, installed: str, digest: str, packed: str, request: str, de
             runpy.run_path(path, run_name="__main__")
 
 
-def _nameless_file() -> IO[bytes]:
+def _unpacked(packed: str) -> bytes:
+    import base64
+    import zlib
+
+    return zlib.decompress(base64.b64decode(packed))
+
+
+def _nameless_file() -> io.BufferedIOBase:
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("nodetune"), "wb")
+    import tempfile
+
     return tempfile.TemporaryFile()
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Optional, Protocol
 
@@ -157,7 +158,7 @@ def load_originals(machine: Machine, record: str) -> Values:
             for cgroup, quota, period in _QUOTA_LINE.findall(text)
         }
     return {
-        CgroupKey(*key): int(value) if value.isdigit() else None
+        CgroupKey(*map(sys.intern, key)): int(value) if value.isdigit() else None
         for *key, value in _LINE.findall(text)
     }
 

@@ -7,7 +7,7 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-from tuning.host import processes
+from tuning.host import cache, processes
 from tuning.host.cgroups.tree import Cgroups, cgroup_of
 from tuning.host.kubelet import rancher
 from tuning.host.kubelet.documents import (
@@ -193,7 +193,11 @@ def _version(machine: Machine, unit: KubeletUnit) -> str | None:
 @functools.lru_cache(1)
 def _version_of(machine: Machine, program: str, stamp: object) -> str | None:
     """A transaction reads the node more than once, and this is its slowest question."""
-    match = re.search(r"v(1\.\d+\.\d+)", machine.run(program, "--version", timeout=60))
+    ask = functools.partial(machine.run, program, "--version", timeout=60)
+    # A small file is a wrapper, which stays the same when what it runs is upgraded.
+    is_script = not stamp or machine.path(program).stat().st_size < 1 << 20
+    said = ask() if is_script else cache.remembered((program, stamp), ask)
+    match = re.search(r"v(1\.\d+\.\d+)", str(said))
     return match[1] if match else None
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-node-python lint test-lab test-lab-full test-platforms benchmark try lab-root lab-down generated
+.PHONY: demo test test-node-python lint test-lab test-lab-full test-platforms benchmark benchmark-all try lab-root lab-down generated
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,10 @@ test-platforms: $(READY)
 	$(BIN)/pytest tests/lab/test_platforms.py -m lab -v $(if $(GUEST),-k '[$(GUEST)]')
 
 benchmark: $(READY)
+	$(BIN)/python -m tests.benchmarks.goals
+
+# Every other figure in the docs.
+benchmark-all: benchmark
 	$(BIN)/python -m tests.benchmarks.agent_cost
 	$(BIN)/python -m tests.benchmarks.api_writes
 	$(BIN)/python -m tests.benchmarks.placement
@@ -51,8 +55,6 @@ benchmark: $(READY)
 	$(BIN)/python -m tests.benchmarks.fit
 	$(BIN)/python -m tests.benchmarks.offline_fleet
 	$(BIN)/python -m tests.benchmarks.saved_plan
-	$(BIN)/python -m tests.benchmarks.fleet_apply
-	$(BIN)/python -m tests.benchmarks.block_io
 	$(BIN)/python -m tests.benchmarks.colocation
 	$(BIN)/python -m tests.benchmarks.kernel_noise
 

@@ -81,13 +81,17 @@ def first_instructions(lab):
 def repair_times(lab):
     pids = lab.pod_pids()
     events = lab.ssh(f"python3 - {pids['shared-b']} {TRIALS // 2}", WAIT_FOR_EVENT).split()
-    pid = pids["ingress-b"]
+    return list(map(float, events)), cpuset_repairs(lab, TRIALS)
+
+
+def cpuset_repairs(lab, trials):
+    pid = lab.pod_pids()["ingress-b"]
     cpuset = f"/sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup)/../cpuset.cpus"
     edits = [
-        lab.ssh(f"sleep {trial * 0.7}; python3 - {pid} 4 {cpuset}", WAIT_FOR_CPUS)
-        for trial in range(TRIALS)
+        lab.ssh(f"sleep {1 + trial % 6 * 0.7}; python3 - {pid} 4 {cpuset}", WAIT_FOR_CPUS)
+        for trial in range(trials)
     ]
-    return [list(map(float, times)) for times in (events, edits)]
+    return list(map(float, edits))
 
 
 def resident_mib(lab):

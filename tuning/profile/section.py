@@ -39,15 +39,17 @@ def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        alias_generator=to_camel,
-        json_schema_extra=_describe,
-        defer_build=True,
+        extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True
     )
 
     # In `Annotated`: the key goes to `Intent.options`, with no field of its own there.
     OPTION: ClassVar[object] = object()
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: Any) -> dict[str, Any]:
+        schema: dict[str, Any] = handler(core)
+        _describe(handler.resolve_ref_schema(schema), cls)
+        return schema
 
     def given(self, *names: str) -> list[str]:
         return [to_camel(name) for name in names if getattr(self, name) is not None]

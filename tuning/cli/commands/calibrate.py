@@ -71,7 +71,7 @@ def calibrate(path: str, target: Target, size: int, seconds: float, yes: bool) -
                 raise HostError(f"{job.name}: {error}") from None
 
         disk, lasting = ask(Calibration(path, size), 0).disk, 6 * 1.2 * seconds
-        what = f"Write {exact_bytes(size)} to {disk} on {job.name}, and keep it busy for {lasting:.0f} s"
+        what = f"Write {exact_bytes(size)} to {disk} on {job.name}, and load it for {lasting:.0f} s"
         if not (yes or agrees(one_line(f"{what}? Its pods will be slowed."))):
             output.tell(["Nothing was measured."])
             return DONE

@@ -75,6 +75,7 @@ def test_pages_named_in_code_and_profiles_exist():
         ("guides/block-io", 1),
         ("guides/cpu-lists", 2),
         ("guides/low-latency", 1),
+        ("guides/memory-and-burst", 1),
         ("guides/environments", 3),
         ("guides/gpu-node", 2),
         ("guides/dpdk-node", 3),

@@ -51,6 +51,12 @@ def test_the_queue_names_those_on_its_cpus_and_a_service_in_place_of_its_slice()
     assert found == [("cpu-queue", "a/hog", "backup.service")]
 
 
+def test_threads_that_are_pinned_count_where_they_are():
+    web, hog = (replace(group(name), busy_on=frozenset({2})) for name in ("web", "hog"))
+    found = causes(web, hog, group("kubelet.service", cpu=600000), queued_micros=SECOND // 2)
+    assert found == [("cpu-queue", "a/hog")]
+
+
 def test_a_light_pod_that_waits_longer_than_it_runs_is_slow():
     assert causes(group("web", cpu=20000), queued_micros=30000) == [("cpu-queue",)]
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.fake_node import MINIMAL
 from tuning.host import cache
 
 
@@ -42,3 +43,10 @@ def test_it_runs_where_nothing_can_be_kept(tmp_path, answer):
     for name in ("program", "code"):
         (tmp_path / name).touch()
     assert answer("answer = 3") == 3
+
+
+def test_remove_takes_it_away(node):
+    node.apply(MINIMAL)
+    node.put(f"{cache.FOLDER}/module", "")
+    node.apply("remove")
+    assert not node.exists(cache.FOLDER)

@@ -12,7 +12,7 @@ from tests.lab.pod_story import MARKINGS, metrics
 pytestmark = [pytest.mark.lab, pytest.mark.full]
 
 BOOT = {"CORES": "2"}  # CPUs 0-3 on NUMA node 0, and 4-7 on node 1
-MIB, DISK = 1 << 20, "/dev/vdb"
+MIB, DISK = 1 << 20, "/mnt/data/file"
 PLAIN = "version: 1\nagent: {period: 2s}\n"
 PROFILE = f"""{PLAIN}
 memory: {{shared: {{protect: 100%}}, reclaimed: {{throttle: 50%}}}}
@@ -36,10 +36,14 @@ def loads(lab):
     lab.wait_ready(*PODS)
     lab.ssh("ip link add many numtxqueues 3 numrxqueues 3 type veth peer other")
     lab.ssh("; ".join(f"echo {mask} > {QUEUES}/{file}" for file, mask in MASKS.items()))
+    lab.ssh(
+        f"""set -e; mkfs.ext4 -qF -E lazy_itable_init=0 /dev/vdb; mkdir -p /mnt/data
+        mount /dev/vdb /mnt/data; dd if=/dev/zero of={DISK} bs=1M count=100 oflag=direct"""
+    )
     found = Loads(lab)
     found.before = values(lab)
     yield found
-    lab.ssh("ip link delete many")
+    lab.ssh("ip link delete many; umount /mnt/data")
 
 
 def values(lab):
@@ -105,7 +109,6 @@ class TestWhyOnAnUntunedNode:
         with loads:
             loads.start("hog", "spin 2", on="2")
             loads.start("web", "spin 1", on="2")
-            lab.ssh(f"echo 10000 > {loads.pods['hog']}/../cpu.weight")
             assert first_cause(lab, "web") == ("cpu-queue", ["default/hog"])
             print(ask(lab, "why", "default/web"))
 
@@ -128,6 +131,7 @@ class TestWhyOnAnUntunedNode:
             loads.start("hog", f"read_disk {DISK} 8")
             loads.start("web", f"read_disk {DISK}")
             assert first_cause(lab, "web") == ("disk", ["default/hog"])
+            print(ask(lab, "why", "default/web"))
 
     def test_remote_memory(self, lab, loads):
         lab.ssh("echo 3 > /proc/sys/vm/drop_caches; sysctl kernel.numa_balancing=0")
@@ -195,7 +199,8 @@ class TestTuned:
             loads.start("job", "allocate 150")
             lab.ssh("sleep 15; test ! -e /run/allocated")
             eventually(lambda: lab.ssh("test -e /run/allocated"), 90)
-            lab.assert_verified(PROFILE)
+            found = faults(lab.nodetune("verify", PROFILE, exits=1))
+        assert found == {"pod default/job MemoryHigh": "not-enforced"}
         assert float(dict(e.rsplit(" ", 1) for e in metrics(lab))[stalled]) > 3
         becomes(lambda: lab.ssh(f"cat {loads.pods['job']}/memory.high"), str(100 * MIB), 30)
 

@@ -166,7 +166,9 @@ class Service:
                 self._node_watch.facts,
                 self._agent.status.repairs,
             )
-            if not self._agent.round(pods, not is_resync, node, *self._drift.before_round()):
+            is_unchanged, was_written = self._drift.before_round()
+            is_unchanged &= not has_news  # a new cgroup may have yet to reach that watch
+            if not self._agent.round(pods, not is_resync, node, is_unchanged, was_written):
                 self._report_stale_samples(pods, api_is_up)
                 return None
             has_written = self._agent.status.repairs != repairs

@@ -28,7 +28,7 @@ FEATURES = (
     Feature("cpu", always=True),  # the allocation comes before everything
     Feature("pods", always=True),
     Feature("colocation", lambda intent: intent.colocation.is_on, files=(layout.ORIGINAL_LIMITS,)),
-    Feature("memory", files=(layout.ORIGINAL_MEMORY,)),
+    Feature("memory", files=(layout.ORIGINAL_MEMORY, layout.UNTHROTTLED)),
     # After all that set quotas, of which it is a share.
     Feature("burst", annotations=BURST_ANNOTATIONS, files=(layout.ORIGINAL_BURST,)),
     Feature(

@@ -54,6 +54,7 @@ GRUBBY_RECORD = "/etc/nodetune/grubby.json"
 # What pods' cgroups held before nodetune wrote them. Like the cgroups, these end with the boot.
 ORIGINAL_QUOTAS, ORIGINAL_LIMITS = "/run/nodetune.quotas", "/run/nodetune.limits"
 ORIGINAL_MEMORY, ORIGINAL_BURST = "/run/nodetune.memory", "/run/nodetune.burst"
+UNTHROTTLED = "/run/nodetune.unthrottled"  # the pods whose memory.high was lifted
 NRI_QUOTAS = "/run/nodetune.nri-quotas"  # those that containers would have been created with
 NRI_CONNECTION = "/run/nodetune.nri"  # the inode of the plugin's socket, once it is registered
 NRI_SOCKET = "/var/run/nri/nri.sock"

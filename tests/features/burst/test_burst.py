@@ -83,6 +83,19 @@ def test_it_makes_way_for_a_resize(node):
     node.write_kernel(f"{CGROUP}/{web}/cpu.max", "20000 100000")  # as the runtime now can
 
 
+def test_a_sidecars_resize_leaves_the_others_burst(node):
+    web = node.add("web")
+    manifest, sized = (
+        node.manifests[-1],
+        lambda cpu: {"name": "side", "resources": {"limits": {"cpu": cpu}}},
+    )
+    manifest["spec"]["containers"].append(sized("100m"))
+    manifest["status"]["containerStatuses"].append(sized("200m"))
+    node.set(home("web"), "cpu.max", "120000 100000")
+    node.apply(intent({"burst.shared": 100}))
+    assert bursts(node, web) == [110000, 100000]
+
+
 def test_suppression_lowers_the_burst_before_the_quota(node):
     job = node.add("job", "reclaimed")
     node.apply(intent({"burst.reclaimed": 100}))

@@ -11,6 +11,7 @@ from tuning.model.intent import Intent
 
 NODE = ValuedNode
 BOTH = intent({"memory.shared.protect": 80, "memory.reclaimed.throttle": 50})
+HIGH = "pod kube-system/job MemoryHigh"
 WEB, JOB, PODS = home("web"), home("job"), "kubepods.slice"
 
 
@@ -89,12 +90,33 @@ def test_a_pod_that_is_stuck_at_its_mark_is_let_go_until_it_needs_less(node):
         node.round()
         node.sleep(seconds)
         node.round()
-        assert node.faults() == {}
+        is_lifted = node.get(JOB, "memory.high") == "max"
+        assert node.faults() == dict.fromkeys([HIGH] * is_lifted, "not-enforced")
+        assert ("job" in node.events()) == is_lifted
         return mebibytes(node, JOB, "high")
 
     node.apply(BOTH)
     steps = [(60, 100, 50), (20, 101, 1), (20, 101, 1), (60, 85, 0), (0, 100, 30)]
     assert [after(*each) for each in steps] == [100, 100, "max", "max", 100]
+
+
+def test_a_pod_that_is_near_its_mark_gets_one_and_keeps_it(node):
+    node.set(JOB, "memory.current", 95 * MIB)
+    node.apply(BOTH)
+    assert mebibytes(node, JOB, "high") == 100
+    node.set(JOB, "memory.high", "max")
+    assert node.faults() == {HIGH: "drift"}
+
+
+def test_a_stuck_pod_is_let_go_while_the_api_is_away_and_remove_forgets_it(node):
+    node.apply(BOTH)
+    node.set(JOB, "memory.current", 101 * MIB)
+    for _ in range(8):
+        node.agent.round(None)
+        node.sleep(5)
+    assert (mebibytes(node, JOB, "high"), mebibytes(node, WEB, "low")) == ("max", 80)
+    node.apply("remove")
+    assert not node.exists(layout.UNTHROTTLED)
 
 
 @pytest.mark.parametrize(

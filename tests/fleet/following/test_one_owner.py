@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from tests.fleet.following.conftest import BASE, OWN
-from tuning.host import bytecode
 from tuning.model.follow import WANTED_LABEL
 
 MORE = BASE.replace("1}", "2}")
@@ -83,10 +82,3 @@ def test_publish_prints_nothing_for_bad_input(fleet, nodetune, name, text, optio
         Path(folder, f"{name}.yaml").write_text(text)
     done = nodetune(f"publish {name}.yaml {options}", text=True)
     assert (done.code, done.out, message in done.err) == (2, "", True), done.err
-
-
-def test_taking_over_deletes_the_compiled_code(cluster, fleet):
-    node = fleet.hosts["a"].node
-    node.put(f"{bytecode.FOLDER}/module", "")
-    cluster.own(BASE, "--take-over --limit a")
-    assert not node.exists(bytecode.FOLDER)

@@ -95,6 +95,17 @@ def test_why_says_what_stops_it(nodetune, busy, words, code, said):
     assert (done.code, done.document["findings"]) == (code, []) and said in done.err
 
 
+def test_the_container_that_is_throttled_now_counts_and_not_one_that_was(nodetune, busy):
+    busy.add("web", rates={"usage_usec": SECOND // 2})
+    pod = "kubepods.slice/kubepods-podweb.slice"
+    busy.node.add_cgroup(earlier := f"{pod}/cri-containerd-side.scope")
+    busy.node.put(f"{CGROUP}/{earlier}/cpu.stat", f"throttled_usec {600 * SECOND}")
+    rates = {"throttled_usec": SECOND // 2, "nr_throttled": 10, "nr_periods": 10}
+    busy.rates[f"{pod}/cri-containerd-web.scope"] = rates
+    busy.write()
+    assert [each["cause"] for each in nodetune("why shop/web").document["findings"]] == ["quota"]
+
+
 def test_a_pod_may_be_on_a_host_that_could_not_be_read(nodetune, busy):
     busy.node.manifests = None
     done = nodetune("why shop/web")

@@ -76,10 +76,11 @@ def wanted(shares: Iterable[Share], quotas: Iterable[Readings]) -> Wanted:
     found = Wanted()
     for ((pod, _, home), percent, _), cgroups in zip(shares, quotas):
         for cgroup, values_ in cgroups.items():
-            # The kernel refuses a quota below the burst, so make way for a resize.
-            coming = pod.lowered_cpu_limit * values_[PERIOD] // 1000 or values_[QUOTA]
             name = container_in(cgroup, pod.container_ids) or cgroup.rpartition("/")[2]
             subject = f"pod {pod}" if cgroup == home else f"pod {pod} container {name}"
+            # The kernel refuses a quota below the burst, so make way for a resize.
+            lowered = pod.lowered_cpu_limits.get("" if cgroup == home else name, 0)
+            coming = lowered * values_[PERIOD] // 1000 or values_[QUOTA]
             burst = int(min(values_[QUOTA], coming) * percent / 100)
             found.add(subject, cgroup, CPU_BURST.name, burst)
     return found

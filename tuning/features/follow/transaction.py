@@ -1,10 +1,9 @@
 """Forgetting the last attempt, once another profile is in force or the node follows no more."""
 
 import contextlib
-import shutil
 
 from tuning.features.follow.published import identity
-from tuning.host import bytecode, store
+from tuning.host import store
 from tuning.host.machine import Machine
 from tuning.model.intent import Intent
 from tuning.model.ledger import Desired
@@ -19,6 +18,4 @@ def after_commit(
     if new.follow is None or (identity(new) not in ("", identity(old)) and not is_rollback):
         with contextlib.suppress(OSError):
             machine.delete(store.ATTEMPT)
-    if new.follow is None:
-        shutil.rmtree(machine.path(bytecode.FOLDER), ignore_errors=True)
     return ()

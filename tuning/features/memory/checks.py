@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tuning.features.memory import shares
 from tuning.features.memory.settings import KUBELET_WRITES
-from tuning.features.memory.shares import FREE_AGAIN, HIGH, LOW, MAX, RECURSIVE, UNRECLAIMABLE
+from tuning.features.memory.shares import HIGH, IS_LIFTED, LOW, MAX, RECURSIVE
 from tuning.features.pods.values import members, value_checks
 from tuning.model.ledger import Desired
 from tuning.model.live import Live
@@ -22,13 +22,9 @@ def checks(
         shares.share_of(each, desired, limit or snapshot.topology.memory_bytes or 0)
         for each in members(live.pods if is_asked else (), desired)
     ]
-    let_go = {
-        each.member.cgroup
-        for each in own
-        if HIGH.name not in (values := found.get(each.member.cgroup, {}))
-        and values.get(UNRECLAIMABLE, 0) >= FREE_AGAIN * each.high
-    }
-    wanted = shares.wanted(own, let_go)
+    lifted = {cgroup for cgroup, values in found.items() if IS_LIFTED in values}
+    yield from (shares.lifted(e).check for e in own if e.high and e.member.cgroup in lifted)
+    wanted = shares.wanted(own, lifted)
     wanted.values = {key: value for key, value in wanted.values.items() if key.cgroup in found}
     yield from value_checks(wanted, (LOW.name, HIGH.name), live, snapshot.agent_advice)
     yield from (each.shortfall.check for each in own if each.shortfall)

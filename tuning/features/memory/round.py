@@ -1,19 +1,24 @@
-"""Holding pods' protection and throttle, and letting go of a pod that is stuck at its mark."""
+"""Holding pods' protection and throttle, and lifting a throttle that a pod is stuck at."""
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Mapping
+from dataclasses import replace
 
 from tuning.features.contract import Round
 from tuning.features.memory import shares
-from tuning.features.memory.facts import unreclaimable
-from tuning.features.memory.shares import FREE_AGAIN, HIGH, LOW, MAX, STUCK, Share
+from tuning.features.memory.facts import read_unthrottled, unreclaimable
+from tuning.features.memory.shares import HIGH, LOW, MAX, Share
 from tuning.features.pods.value_files import ValueStep
 from tuning.features.pods.values import Member, Shortfall, Wanted
 from tuning.model import layout
+from tuning.model.kube.agent_status import AgentStatus
 from tuning.model.pod_scheme import cgroup_of
 
-LONGEST_STALL = 30.0  # seconds, in which an eviction may still come first
+# With no swap, a pod that needs more than its mark would crawl for ever, and never reach the OOM
+# killer. These are shares of the mark: it is stuck above the one, and free again below the other.
+_STUCK, _FREE_AGAIN = 0.9, 0.8
+_LONGEST_STALL = 30.0  # seconds, in which an eviction may still come first
 
 
 class MemoryStep(ValueStep):
@@ -23,7 +28,7 @@ class MemoryStep(ValueStep):
         super().__init__(round_)
         self._members: list[Member] = []
         self._shares: list[Share] = []
-        self._limit, self._let_go = 0, set[str]()
+        self._limit, self._lifted = 0, read_unthrottled(round_.machine)
         self._stuck_since: dict[str, float] = {}
 
     def notice(self, members: list[Member]) -> list[Shortfall]:
@@ -40,27 +45,45 @@ class MemoryStep(ValueStep):
     def wanted(self) -> Wanted | None:
         if self._limit != self._all_pods_limit():  # kubelet has restarted, with a new reservation
             self.notice(self._members)
-        earlier, self._stuck_since = self._stuck_since, {}
-        throttled = (each for each in self._shares if each.high)
-        let_go = {each.member.cgroup for each in throttled if self._is_let_go(each, earlier)}
-        is_same, self._let_go = self.round.is_unchanged and let_go == self._let_go, let_go
-        return None if is_same else shares.wanted(self._shares, let_go)
+        marks = {each.member.cgroup: each.high for each in self._shares if each.high}
+        is_same = self._lift(self._stuck(marks)) and self.round.is_unchanged
+        return None if is_same else shares.wanted(self._shares, self._lifted)
 
-    def _is_let_go(self, share: Share, stuck_since: dict[str, float]) -> bool:
-        machine, cgroups = self.round.machine, self.round.reconciler.cgroups
-        cgroup, least = share.member.cgroup, FREE_AGAIN * share.high
-        if int(machine.line(f"{cgroups.path(cgroup)}/memory.current") or 0) < least:
-            return False  # the cheaper of the two readings
-        needed = unreclaimable(machine, cgroup)
-        if cgroups.limit(cgroup, HIGH) is None:
-            return needed >= least
-        if needed < STUCK * share.high:
-            return False
-        since = self._stuck_since[cgroup] = stuck_since.get(cgroup, machine.now())
-        if machine.now() - since < LONGEST_STALL:
-            return False
-        logging.getLogger("nodetune").info("%s is stuck at its throttle: lifted", share.member.pod)
-        return True
+    def wanted_without_pods(self) -> Wanted | None:
+        """What is held stays, but for a throttle that a pod is stuck at."""
+        held = self.round.reconciler.read(self._files, ())
+        stuck = self._stuck(
+            {key.cgroup: mark for key, mark in held.items() if key.name == HIGH.name}
+        )
+        if not stuck:
+            return None
+        self._lift(self._lifted | stuck)
+        return Wanted(
+            {k: n for k, n in held.items() if not (k.name == HIGH.name and k.cgroup in stuck)}
+        )
+
+    def _lift(self, cgroups: set[str]) -> bool:
+        """True if they are the same as before."""
+        is_same, self._lifted = cgroups == self._lifted, cgroups
+        if not is_same:
+            self.round.machine.write_lines(layout.UNTHROTTLED, sorted(cgroups))
+        return is_same
+
+    def _stuck(self, marks: Mapping[str, int]) -> set[str]:
+        machine, earlier, stuck = self.round.machine, self._stuck_since, set()
+        self._stuck_since = {}
+        for cgroup, mark in marks.items():
+            least = mark * (_FREE_AGAIN if cgroup in self._lifted else _STUCK)
+            if unreclaimable(machine, cgroup, least) >= least:
+                since = self._stuck_since[cgroup] = earlier.get(cgroup, machine.now())
+                if cgroup in self._lifted or machine.now() - since >= _LONGEST_STALL:
+                    stuck.add(cgroup)
+        return stuck
+
+    def report(self, status: AgentStatus) -> AgentStatus:
+        lifted = (shares.lifted(e) for e in self._shares if e.member.cgroup in self._lifted)
+        events = (*status.pod_events, *(each.event("ThrottleLifted") for each in lifted))
+        return super().report(replace(status, pod_events=events))
 
 
 step = MemoryStep

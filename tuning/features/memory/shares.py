@@ -16,14 +16,11 @@ LOW = CgroupFile("MemoryLow", "memory", "memory.low")
 HIGH = CgroupFile("MemoryHigh", "memory", "memory.high")
 MAX = CgroupFile("MemoryMax", "memory", "memory.max")
 PROTECT, THROTTLE = "protect", "throttle"
-UNRECLAIMABLE = "unreclaimable memory"
+IS_LIFTED = "throttle is lifted"
 RECURSIVE = (
     "memory_recursiveprot"  # the mount option by which a pod's protection reaches containers
 )
 ANNOTATION = "koordinator.sh/memoryQOS"
-# With no swap, a pod that needs more than its mark would crawl for ever, and never reach the OOM
-# killer. These are shares of the mark: it is stuck above the one, and free again below the other.
-STUCK, FREE_AGAIN = 0.9, 0.8
 _LIMITS = ("memory", *(memory for _, memory in BATCH_NAMES.values()))
 
 
@@ -75,6 +72,12 @@ def _asked(member: Member, desired: Desired) -> tuple[float | None, float | None
     if throttle and throttle > 100:
         raise ValueError("throttlingPercent is over 100")
     return max((each for each in protections if each is not None), default=None), throttle
+
+
+def lifted(share: Share) -> Shortfall:
+    key = f"memory.{share.member.request.pod_class}.{THROTTLE}"
+    cause = f"it was stuck at its mark, so the throttle is lifted. Raise its limit, or {key}"
+    return Shortfall(share.member.pod, HIGH.name, cause)
 
 
 def is_asked(desired: Desired) -> bool:

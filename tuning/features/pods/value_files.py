@@ -53,13 +53,16 @@ class ValueStep(Step, abc.ABC):
     def wanted(self) -> Wanted | None:
         """None if the round is unchanged, and so is what it wants."""
 
+    def wanted_without_pods(self) -> Wanted | None:
+        """As in an undo, or while the API is away. None leaves all as it is."""
+        return None
+
     def run(self) -> None:
         now = self.round
-        if now.pods is None and now.desired.allocation:
-            return  # as in an undo, or while the API is away: the agent sees to it later
         if now.pods is not self._pods:
             self._pods, self._shortfalls = now.pods, self.notice(members(now.pods, now.desired))
-        if (wanted := self.wanted()) is None:
+        is_blind = now.pods is None and now.desired.allocation
+        if (wanted := self.wanted_without_pods() if is_blind else self.wanted()) is None:
             return
         writes, self._files.lasting = Writes(now.reconciler.cgroups), wanted.values
         now.reconciler.hold(self._files, self._files.lasting, writes)

@@ -34,17 +34,17 @@ class Shortfall(NamedTuple):
     """What a pod asks for, and does not get."""
 
     pod: Pod
-    annotation: str
+    name: str  # an annotation's, or a value's
     cause: str
 
     def event(self, reason: str) -> Event:
-        pod, message = self.pod, f"{self.annotation}: {self.cause}."
+        pod, message = self.pod, f"{self.name}: {self.cause}."
         return Event(reason, message, pod.namespace, pod.name, pod.uid)
 
     @property
     def check(self) -> Check:
-        target, advice = f"pod {self.pod} {self.annotation}", f"Correct it: {self.cause}."
-        return Check(target, Status.NOT_ENFORCED, "all that it asks", "less", advice, False)
+        target, advice = f"pod {self.pod} {self.name}", f"Correct it: {self.cause}."
+        return Check(target, Status.NOT_ENFORCED, "all of it", "less", advice, False)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from tuning.features.pressure.meter import stall_micros
 from tuning.host.cgroups.tree import Cgroups, counter
 from tuning.host.machine import Machine
 from tuning.model import layout
-from tuning.model.idset import parse_list
+from tuning.model.idset import IdSet, parse_list, union
 from tuning.model.kube.activity import Counters, Group
 from tuning.model.pod_scheme import CPU_BURST, CPU_QUOTA, CgroupFile, PodScheme
 
@@ -22,15 +22,17 @@ _LIMITS = (
     CgroupFile("MemoryHigh", "memory", "memory.high"),
     CgroupFile("MemoryLow", "memory", "memory.low"),
 )
+_RUNNING = re.compile(r"^State:\s+R.*^Cpus_allowed_list:\s*(\S+)", re.MULTILINE | re.DOTALL)
 _MAPPED = re.compile(r"^(?:anon|file_mapped|hierarchical_anon=\d+) (.*)", re.MULTILINE)
 
 
 class GroupReader:
     def __init__(self, machine: Machine, scheme: PodScheme) -> None:
         self._machine, self._scheme, self._cgroups = machine, scheme, Cgroups(machine)
+        self._throttled: dict[str, list[int | None]] = {}
 
     def read(self) -> dict[str, Group]:
-        """By cgroup. `gained` is empty, and `memory_growth` is from nothing."""
+        """By cgroup. `gained` has only throttling, and `memory_growth` is from nothing."""
         cgroups, machine = self._cgroups, self._machine
         tops = (e for e in machine.folders(cgroups.path("", "memory")) if e != self._scheme.top)
         host = [
@@ -44,6 +46,14 @@ class GroupReader:
     def pids(self, pod: str) -> list[str]:
         levels = self._cgroups.with_leaves(*self._cgroups.containers(pod))
         return [pid for each in levels for pid in self._file(each, "cpu", "cgroup.procs").split()]
+
+    def busy_on(self, group: Group) -> IdSet:
+        """A program may pin its threads more narrowly than its cpuset does."""
+        own = self._file(group.cgroup, "cpu", "cgroup.procs").split()
+        homes = (f"/proc/{pid}/task" for pid in (self.pids(group.cgroup) if group.pod_uid else own))
+        paths = (f"{home}/{tid}/status" for home in homes for tid in self._machine.names(home))
+        found = (_RUNNING.search(self._machine.value(path)) for path in paths)
+        return union(parse_list(each[1]) for each in found if each)
 
     def cpu_micros(self, cgroup: str) -> int | None:
         if self._cgroups.version == 2:
@@ -60,8 +70,15 @@ class GroupReader:
     def _group(self, cgroup: str, uid: str) -> Group:
         cgroups, is_v1 = self._cgroups, self._cgroups.version == 1
         levels = cgroups.with_leaves(cgroup, *(cgroups.containers(cgroup) if uid else ()))
-        # Of a pod's containers, the one that is throttled most speaks for it.
-        tightest = max(levels, key=lambda each: self._throttling(each)[0] or 0)
+        # Of a pod and its containers, the one that is throttled most speaks for all.
+        totals = {each: self._throttling(each) for each in levels}
+        gains = {
+            each: list(map(_gain, self._throttled.get(each, [0] * 3), totals[each]))
+            for each in levels
+        }
+        self._throttled.update(totals)
+        tightest = max(levels, key=lambda each: (gains[each][0] or 0, totals[each][0] or 0))
+        ever = max(totals.values(), key=lambda each: each[0] or 0)
         limits = {
             file.name: cgroups.limit(tightest if file.controller == "cpu" else cgroup, file)
             for file in (_LIMITS if uid else ())
@@ -75,7 +92,8 @@ class GroupReader:
             cgroup,
             uid,
             parse_list(",".join(inner) or allowed),
-            total=self._counters(cgroup, tightest, bool(uid)),
+            gained=_with_throttling(Counters(), gains[tightest]),
+            total=_with_throttling(self._counters(cgroup, bool(uid)), ever),
             working_set=cgroups.working_set(cgroup),
             memory_growth=int(used or 0),
             limits={name: int(value) for name, value in limits.items() if value is not None},
@@ -88,7 +106,7 @@ class GroupReader:
         micros = counter(stat, "throttled_usec") if nanos is None else nanos // 1000
         return [micros, counter(stat, "nr_throttled"), counter(stat, "nr_periods")]
 
-    def _counters(self, cgroup: str, tightest: str, is_pod: bool) -> Counters:
+    def _counters(self, cgroup: str, is_pod: bool) -> Counters:
         stat, events = (self._file(cgroup, "memory", f"memory.{e}") for e in ("stat", "events"))
         pages = (counter(stat, name) for name in ("workingset_refault_file", "pgsteal"))
         refaulted, reclaimed = (None if each is None else each * _PAGE for each in pages)
@@ -100,12 +118,8 @@ class GroupReader:
             line.split()[0]: {key: int(n) for key, n in re.findall(r" (\w+)=(\d+)", line)}
             for line in self._file(cgroup, "io", "io.stat").splitlines()
         }
-        throttled, throttled_periods, periods = self._throttling(tightest)
         return Counters(
             cpu=self.cpu_micros(cgroup),
-            throttled=throttled,
-            throttled_periods=throttled_periods,
-            periods=periods,
             cpu_stall=cpu_stall,
             memory_stall=memory_stall,
             io_stall=io_stall,
@@ -141,15 +155,21 @@ class GroupReader:
         return by_node or None
 
 
-def with_gains(before: Group, after: Group) -> Group:
+def _gain(old: int | None, new: int | None) -> int | None:
     """A counter that fell is of a container that was made anew."""
+    return None if old is None or new is None else max(0, new - old)
 
-    def gain(name: str) -> int | None:
-        old, new = getattr(before.total, name), getattr(after.total, name)
-        return None if old is None or new is None else max(0, int(new - old))
 
-    old = before.total.requests
-    requests = {disk: max(0, n - old.get(disk, 0)) for disk, n in after.total.requests.items()}
-    gains = {each.name: gain(each.name) for each in fields(Counters) if each.name != "requests"}
-    growth = after.memory_growth - before.memory_growth
-    return replace(after, gained=Counters(**gains, requests=requests), memory_growth=growth)
+def _with_throttling(counters: Counters, values: list[int | None]) -> Counters:
+    return replace(counters, throttled=values[0], throttled_periods=values[1], periods=values[2])
+
+
+def with_gains(before: Group, after: Group) -> Group:
+    old, new, own = before.total, after.total, after.gained
+    names = (each.name for each in fields(Counters) if each.name != "requests")
+    gained = Counters(
+        **{name: _gain(getattr(old, name), getattr(new, name)) for name in names},
+        requests={disk: max(0, n - old.requests.get(disk, 0)) for disk, n in new.requests.items()},
+    )
+    gained = _with_throttling(gained, [own.throttled, own.throttled_periods, own.periods])
+    return replace(after, gained=gained, memory_growth=after.memory_growth - before.memory_growth)

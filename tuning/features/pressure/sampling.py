@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from tuning.features.noise import proc_counters
 from tuning.features.pressure.groups import GroupReader, with_gains
 from tuning.host.machine import Machine
 from tuning.model.errors import HostError
-from tuning.model.kube.activity import LONGEST_SAMPLING, Activity, Sampling
+from tuning.model.kube.activity import LONGEST_SAMPLING, Activity, Group, Sampling
 from tuning.model.pod_scheme import PodScheme, cgroup_of
 
 _REST, _REST_PER_SCAN = 0.25, 4
@@ -46,9 +47,10 @@ def sample(machine: Machine, scheme: PodScheme, asked: Sampling) -> Activity:
     last = _Reading(machine, reader, scheme)
     seconds, cpus = last.at - first.at, frozenset(first.times.keys() & last.times)
     uptime = float(machine.value("/proc/uptime").partition(" ")[0] or 0)
+    groups = (with_gains(first.groups[k], e) for k, e in last.groups.items() if k in first.groups)
     return Activity(
         seconds,
-        tuple(with_gains(first.groups[k], e) for k, e in last.groups.items() if k in first.groups),
+        tuple(replace(e, busy_on=reader.busy_on(e)) if _is_busy(e, seconds) else e for e in groups),
         max(0, last.host_micros - first.host_micros) / 1e6 / seconds,
         max(0, last.host_micros) / 1e6 / uptime if uptime else 0,
         proc_counters.spent(first.spent(_IRQ, _SOFTIRQ), last.spent(_IRQ, _SOFTIRQ), cpus),
@@ -58,6 +60,10 @@ def sample(machine: Machine, scheme: PodScheme, asked: Sampling) -> Activity:
         dict(threads.ran),
         threads.queued if machine.line("/proc/self/schedstat") not in ("", "0 0 0") else None,
     )
+
+
+def _is_busy(group: Group, seconds: float) -> bool:
+    return (group.gained.cpu or 0) > 0.02 * seconds * 1e6
 
 
 class _Threads:

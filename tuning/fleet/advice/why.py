@@ -104,6 +104,10 @@ class Diagnosis:
     def _name(self, group: Group) -> str:
         return self.names.get(group.pod_uid) or group.cgroup.rpartition("/")[2]
 
+    def _on_its_cpus(self, other: Group) -> float:
+        ours, theirs = (each.busy_on or each.cpus for each in (self.own, other))
+        return self.share(other.gained.cpu) * len(ours & theirs) / (len(theirs) or 1)
+
     def _queue(self) -> Iterator[Finding | Unknown]:
         own, queued = self.own, self.activity.queued_micros
         if queued is None and own.gained.cpu_stall is None:
@@ -113,13 +117,7 @@ class Diagnosis:
         waited = max(self.share(queued) / max(1, self._demand), self.share(own.gained.cpu_stall))
         share = waited - self._throttled - self._interrupted * min(1, self._demand)
         if share >= LEAST_SHARE or share >= max(_AWAKE, self.share(own.gained.cpu)):
-            neighbours = self._neighbours(
-                lambda each: (
-                    self.share(each.gained.cpu) * len(each.cpus & own.cpus) / (len(each.cpus) or 1)
-                ),
-                LEAST_SHARE,
-                lambda cpus: f"{cpus:.1f} CPUs",
-            )
+            neighbours = self._neighbours(self._on_its_cpus, LEAST_SHARE, lambda n: f"{n:.1f} CPUs")
             evidence = f"Its threads waited for a CPU {share:.0%} of the time."
             advice = remedies.for_queue(self.situation, [each.name for each in neighbours])
             yield Finding(CPU_QUEUE, share, evidence, neighbours, advice)

@@ -46,6 +46,12 @@ class Importer(zipimport.zipimporter):
         ending = "/__init__.py" if self.is_package(fullname) else ".py"
         return self.archive + "/" + self.prefix + fullname.rpartition(".")[2] + ending
 
+    def create_module(self, spec):  # without these two, Python 3.9 would never call get_code
+        return None
+
+    def exec_module(self, module):
+        exec(self.get_code(module.__spec__.name), vars(module))
+
 
 sys.path_hooks.insert(0, Importer)
 sys.path_importer_cache.pop(sys.path[0], None)

@@ -44,6 +44,8 @@ class LimitFiles(ValueFiles):
         if file.kills and value is not None and self._cgroups.working_set(key.cgroup) > value:
             raise HostError(f"{key.cgroup} uses more memory than its limit already")
         self._make_way(key, value)
+        if file.controller == "memory":  # the writer does the reclaim, which must not be systemd
+            self._cgroups.set_limit(key.cgroup, file, value)
         # A limit that is back where none is wanted came through systemd.
         try:
             if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):

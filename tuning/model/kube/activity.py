@@ -42,6 +42,7 @@ class Group:
     cgroup: str
     pod_uid: str = ""
     cpus: IdSet = EMPTY
+    busy_on: IdSet = EMPTY  # the affinity of those of its threads that were running at the end
     gained: Counters = Counters()
     total: Counters = Counters()
     working_set: int = 0

@@ -58,7 +58,8 @@ class Pod:
     # What each lasting container has been granted, by resource. Only where the pod names some.
     containers: dict[str, dict[str, int]] = field(default_factory=dict)
     cpu_limits: tuple[int, ...] = ()  # from which kubelet makes its containers' quotas
-    lowered_cpu_limit: int = 0  # the least that a resize under way will lower one to
+    # What a resize under way will lower them to, by container. "" is the pod as a whole.
+    lowered_cpu_limits: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -139,14 +140,17 @@ def pod_from_manifest(manifest: dict[str, Any]) -> Pod:
         awaited_bytes=0 if counted is granted else memory - _largest(granted, "memory"),
         containers=_container_sizes(granted, sorted(extended)) if names_containers else {},
         cpu_limits=tuple(sorted({*cpu_limits, _asked(spec, "cpu", "limits")} - {0})),
-        lowered_cpu_limit=0 if counted is granted else _lowered_cpu_limit(spec, running),
+        lowered_cpu_limits={} if counted is granted else _lowered_cpu_limits(spec, running),
     )
 
 
-def _lowered_cpu_limit(spec: dict[str, Any], running: dict[str, Any]) -> int:
-    holders = zip((spec, *_containers(spec)), (running, *_containers(running)))
-    limits = ([_asked(each, "cpu", "limits") for each in pair] for pair in holders)
-    return min((new for new, old in limits if 0 < new < old), default=0)
+def _lowered_cpu_limits(spec: dict[str, Any], running: dict[str, Any]) -> dict[str, int]:
+    new, old = (
+        {"": _request(size, "cpu", "limits")}
+        | {each.get("name", ""): _asked(each, "cpu", "limits") for each in _containers(size)}
+        for size in (spec, running)
+    )
+    return {name: limit for name, limit in new.items() if 0 < limit < old[name]}
 
 
 def _container_sizes(sizes: list[dict[str, Any]], extended: list[str]) -> dict[str, dict[str, int]]:

@@ -79,9 +79,9 @@ def refaults_beside_a_hog(lab, loads, look=lambda: None):
         )
         loads.start("hog", "fill_cache")
         eventually(lambda: lab.ssh(f"grep '^pgsteal [1-9]' {loads.pods['hog']}/memory.stat"))
-        count = loads.gain(stat, "workingset_refault_file", 20)
+        count = loads.gain(stat, "workingset_refault_file", 40)
+        print(f"refaults: {count}")
         look()
-    print(f"refaults: {count}")
     return count
 
 

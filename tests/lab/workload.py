@@ -36,16 +36,17 @@ def reread(path, mebibytes):
     while True:
         for index in range(int(mebibytes)):
             os.pread(file, MIB, index * MIB)
-            time.sleep(0.03)
+            time.sleep(0.1)
 
 
 def fill_cache():
-    """A sparse file takes page cache, and no disk."""
+    """A sparse file takes page cache, and no disk. The kernel would drop a single pass first."""
     with open("/var/tmp/sparse", "w+b") as file, open(os.devnull, "wb") as null:
         file.truncate(8 << 30)
         while True:
             for offset in range(0, 8 << 30, 16 * MIB):
-                os.sendfile(null.fileno(), file.fileno(), offset, 16 * MIB)
+                for _ in range(2):
+                    os.sendfile(null.fileno(), file.fileno(), offset, 16 * MIB)
 
 
 def direct_reader(path):

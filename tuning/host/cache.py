@@ -41,7 +41,7 @@ class Cache:
             for name, value in unsaved.items():
                 os.makedirs(self._folder, 0o700, exist_ok=True)
                 with open(draft := f"{self._folder}/{name}.{os.getpid()}", "wb") as file:
-                    marshal.dump(value, file)
+                    marshal.dump(value, file)  # type: ignore[arg-type]
                 os.replace(draft, f"{self._folder}/{name}")
 
     def compiled(self, source: bytes, filename: str) -> object:

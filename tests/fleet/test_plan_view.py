@@ -97,6 +97,8 @@ worker-01.example.com  colocation  2 sockets · 2 NUMA nodes · 16 cores · 32 C
 
   batch: offers kubernetes.io/batch-cpu and kubernetes.io/batch-memory, up to 60% and 65% in use
   suppression: reclaimed pods borrow shared CPUs by cpuset, up to 65% in use
+  memory: shared pods keep 100% of their request; reclaimed pods are throttled at 80% of their limit
+  burst: shared pods may save up 100% of their CPU quota
   /var/lib/containerd: reclaimed pods together, on nvme0n1, writeBps 100Mi, readIops 2000
 
   ~ host work              CPUs 0-31 → 0-3,8-19,24-31

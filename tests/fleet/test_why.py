@@ -18,7 +18,7 @@ IDLE = Counters(SECOND // 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 def group(name, cpus=TOPOLOGY.online, **gained):
     is_pod = "." not in name
-    return Group(name, name if is_pod else "", frozenset(cpus), replace(IDLE, **gained))
+    return Group(name, name if is_pod else "", frozenset(cpus), gained=replace(IDLE, **gained))
 
 
 def diagnose(own, *others, intent=None, **seen):

@@ -103,7 +103,7 @@ class TestTampering:
         if kind == "command-line":
             lab.reboot()
             lab.ssh(case.undo)
-        host = lab.nodetune("verify", PROFILE, exits=3 if kind == "command-line" else 1)
+        host = lab.nodetune("verify", PROFILE, exits=1)  # a paused boot loses other knobs too
         failed = [each for each in host["checks"] if each["status"] != "ok"]
         assert any(case.check in each["target"] for each in failed), faults(host)
         assert all(each["advice"] for each in failed)

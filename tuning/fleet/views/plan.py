@@ -29,9 +29,9 @@ _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
 _GRAVE = "bold red"
 _LONGEST_VALUE = 4000
 _BY_CLASS = {
-    "memory.{}.protect": "memory: {} pods keep {:g}% of their request from reclaim",
-    "memory.{}.throttle": "memory: {} pods are throttled at {:g}% of their limit",
-    "burst.{}": "burst: {} pods may save up {:g}% of their CPU quota",
+    "memory.{}.protect": "{} pods keep {:g}% of their request",
+    "memory.{}.throttle": "{} pods are throttled at {:g}% of their limit",
+    "burst.{}": "{} pods may save up {:g}% of their CPU quota",
 }
 _RESULT_STYLES = {Result.CHANGED: "green", Result.UNCHANGED: "green", Result.PENDING: "yellow"}
 
@@ -164,10 +164,13 @@ def _colocation_lines(rules: Colocation) -> Iterator[str]:
 def _class_lines(desired: Desired) -> Iterator[str]:
     """Nor these."""
     options = desired.intent.options if desired.intent else {}
-    for (key, words), name in itertools.product(_BY_CLASS.items(), CLASSES):
-        share = options.get(key.format(name))
-        if share and key.replace(".{}", "") not in desired.left_to_kubelet:
-            yield words.format(name, float(share))
+    clauses = [
+        (key.partition(".")[0], words.format(name, float(options[key.format(name)])))
+        for (key, words), name in itertools.product(_BY_CLASS.items(), CLASSES)
+        if key.format(name) in options and key.replace(".{}", "") not in desired.left_to_kubelet
+    ]
+    for section, group in itertools.groupby(clauses, lambda each: each[0]):
+        yield f"{section}: {'; '.join(clause for _, clause in group)}"
 
 
 def _blkio_lines(entry: BlockIo, storage: Storage, with_shares: bool) -> Iterator[str]:

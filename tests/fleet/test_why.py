@@ -12,7 +12,7 @@ from tuning.model.kube.activity import Activity, Counters, Group
 from tuning.model.noise import Source
 
 SECOND, MIB = 10**6, 1 << 20
-TOPOLOGY = regular(2, 2, 4, 1)
+TOPOLOGY = regular(2, 2, 8, 1)
 IDLE = Counters(SECOND // 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
@@ -59,6 +59,7 @@ def test_threads_that_are_pinned_count_where_they_are():
 
 def test_a_light_pod_that_waits_longer_than_it_runs_is_slow():
     assert causes(group("web", cpu=20000), queued_micros=30000) == [("cpu-queue",)]
+    assert causes(group("web", cpu=20000, memory_stall=30000)) == [("memory",)]
 
 
 @pytest.mark.parametrize(("threads", "cpus"), [(1, 1), (8, 8)])

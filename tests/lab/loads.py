@@ -43,5 +43,5 @@ class Loads:
         before, after = (int(line.split()[1]) for line in self.lab.ssh(script).splitlines())
         return after - before
 
-    def throttle_disk(self, disk, iops):
-        self.lab.script("monitor.sh", "1", "block_set_io_throttle", disk, 0, 0, 0, iops, 0, 0)
+    def throttle_disk(self, disk, iops, bps=0):
+        self.lab.script("monitor.sh", "1", "block_set_io_throttle", disk, bps, 0, 0, iops, 0, 0)

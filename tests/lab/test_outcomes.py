@@ -58,14 +58,14 @@ def ask(lab, *words):
     return run([*lab.command, *words, *target], env=lab.environment, cwd=lab.home).stdout
 
 
-def why(lab, pod):
-    document = json.loads(ask(lab, "why", f"default/{pod}", "--format", "json"))
+def why(lab, pod, *options):
+    document = json.loads(ask(lab, "why", f"default/{pod}", "--format", "json", *options))
     print(json.dumps(document, indent=1))
     return document
 
 
-def first_cause(lab, pod):
-    findings = why(lab, pod)["findings"]
+def first_cause(lab, pod, *options):
+    findings = why(lab, pod, *options)["findings"]
     assert findings and all(each["evidence"] and each["advice"] for each in findings)
     return findings[0]["cause"], findings[0]["neighbours"][:1]
 
@@ -119,9 +119,9 @@ class TestWhyOnAnUntunedNode:
 
     def test_memory(self, lab, loads):
         found = []
-        loads.throttle_disk("data", 200)
+        loads.throttle_disk("data", 200, 8 * MIB)
         loads.refaults = refaults_beside_a_hog(
-            lab, loads, lambda: found.append(first_cause(lab, "web"))
+            lab, loads, lambda: found.append(first_cause(lab, "web", "--seconds=20"))
         )
         assert found == [("memory", ["default/hog"])]
 

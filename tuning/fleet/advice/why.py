@@ -104,6 +104,10 @@ class Diagnosis:
     def _name(self, group: Group) -> str:
         return self.names.get(group.pod_uid) or group.cgroup.rpartition("/")[2]
 
+    def _matters(self, share: float) -> bool:
+        """A pod that seldom runs is slow too, if it waits for as long."""
+        return share >= min(LEAST_SHARE, max(_AWAKE, self.share(self.own.gained.cpu)))
+
     def _on_its_cpus(self, other: Group) -> float:
         ours, theirs = (each.busy_on or each.cpus for each in (self.own, other))
         return self.share(other.gained.cpu) * len(ours & theirs) / (len(theirs) or 1)
@@ -116,7 +120,7 @@ class Diagnosis:
         # Pressure also covers short-lived threads. Both count a wait for quota, or behind softirqs.
         waited = max(self.share(queued) / max(1, self._demand), self.share(own.gained.cpu_stall))
         share = waited - self._throttled - self._interrupted * min(1, self._demand)
-        if share >= LEAST_SHARE or share >= max(_AWAKE, self.share(own.gained.cpu)):
+        if self._matters(share):
             neighbours = self._neighbours(self._on_its_cpus, LEAST_SHARE, lambda n: f"{n:.1f} CPUs")
             evidence = f"Its threads waited for a CPU {share:.0%} of the time."
             advice = remedies.for_queue(self.situation, [each.name for each in neighbours])
@@ -144,7 +148,7 @@ class Diagnosis:
             return
         for_disk, refaulted = self.share(gained.io_stall), gained.refaulted or 0
         rereading = for_disk * min(1, refaulted / (gained.read or refaulted or 1))
-        if (share := max(self.share(gained.memory_stall), rereading)) >= LEAST_SHARE:
+        if self._matters(share := max(self.share(gained.memory_stall), rereading)):
             yield self._memory(share)
         if for_disk - rereading >= LEAST_SHARE:
             yield self._disk(for_disk - rereading)

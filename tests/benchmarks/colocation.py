@@ -3,6 +3,7 @@
 python -m tests.benchmarks.colocation
 """
 
+import functools
 import statistics
 import tempfile
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 from tests.lab.harness import REPOSITORY, Lab, eventually
 from tests.lab.loads import Loads
 
-SECONDS, SETTLE, DISK_IOPS, TARGET = 30, 20, 400, 0.9
+SECONDS, SETTLE, TARGET = 30, 20, 0.9
+USUAL, SLOW = 3000, 400  # requests a second: a cloud volume's baseline, and a disk that spins
 SERVICE = {"requests": {"cpu": "1", "memory": "256Mi"}}
 HOGS = {"cpu": "spin 8", "memory": "fill_cache", "disk": "read_disk /var/tmp/uncached 8"}
 _FILES = (
@@ -25,12 +27,12 @@ _LOOK = """look() {{ echo $(cut -d' ' -f1 /proc/uptime; cut -d' ' -f2 /proc/$ser
     sleep {settle}; : > /run/latencies; look; sleep {seconds}; look; cat /run/latencies"""
 
 
-def measure(lab, loads, hogs):
+def measure(lab, loads, hogs, iops):
     lab.ssh("rm -f /run/latencies; echo 3 > /proc/sys/vm/drop_caches")
     with loads:
         loads.start("web", "serve /var/tmp/cached /var/tmp/uncached")
         eventually(lambda: lab.ssh("test -s /run/latencies"))
-        loads.throttle_disk("root", DISK_IOPS)
+        loads.throttle_disk("root", iops)
         for name, load in hogs.items():
             loads.start(name, load)
         if hogs:
@@ -55,32 +57,50 @@ def measure(lab, loads, hogs):
     return waits[0] + max(waits[1:]), cells
 
 
+def calibrated(lab, loads, profile):
+    """The example, with what `calibrate` prints for the slow disk."""
+    loads.throttle_disk("root", SLOW)
+    lines = lab.ask("calibrate", "/var/lib/containerd", "-y", "--size=48Mi", "--seconds=3")
+    loads.throttle_disk("root", 0)
+    return profile + lines[lines.index("    vrate:") :]
+
+
+def compare(lab):
+    lab.start_afresh(CORES="2")
+    lab.start_pods(web=SERVICE, **{name: {} for name in HOGS})
+    lab.ssh(_FILES)
+    loads, example = Loads(lab), (REPOSITORY / "profiles/colocation.yaml").read_text()
+    rows = {(USUAL, "Alone"): measure(lab, loads, {}, USUAL)}
+    for name, profile, disks in (
+        ("Untuned", None, (USUAL, SLOW)),
+        ("`colocation.yaml`", example, (USUAL, SLOW)),
+        ("The same, calibrated", calibrated(lab, loads, example), (SLOW,)),
+    ):
+        if profile:
+            lab.nodetune("apply", profile, exits=None)
+            eventually(functools.partial(lab.assert_verified, profile))
+        rows.update({(iops, name): measure(lab, loads, HOGS, iops) for iops in disks})
+    return rows
+
+
 def main():
     with tempfile.TemporaryDirectory() as home:
         lab = Lab(Path(home))
         try:
-            lab.start_afresh(CORES="2")
-            lab.start_pods(web=SERVICE, **{name: {} for name in HOGS})
-            lab.ssh(_FILES)
-            loads = Loads(lab)
-            rows = {"Alone": measure(lab, loads, {}), "Untuned": measure(lab, loads, HOGS)}
-            profile = (REPOSITORY / "profiles/colocation.yaml").read_text()
-            lab.nodetune("apply", profile, exits=None)
-            eventually(lambda: lab.assert_verified(profile))
-            rows["`colocation.yaml`"] = measure(lab, loads, HOGS)
+            rows = compare(lab)
         finally:
             lab.script("down.sh")
-    print("| | Run queue | Memory stall | I/O stall | Latency, median / p99 ", end="")
-    print("| Batch: CPUs | MiB/s through the cache | Disk reads/s |\n|---|" + "--:|" * 7)
-    for name, (_, cells) in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |")
-    alone, untuned, tuned = (wait for wait, _ in rows.values())
-    removed = (untuned - tuned) / (untuned - alone)
-    print(
-        f"\nThe service's times are ms a request. Of the added wait, {removed:.0%} is removed: ",
-        end="",
-    )
-    print("met." if removed >= TARGET else f"MISSED, against {TARGET:.0%}.")
+    print(f"The service's times are ms a request. The aim is to remove {TARGET:.0%}.\n")
+    waits = "Run queue | Memory stall | I/O stall | Latency, median / p99"
+    work = "Batch: CPUs | MiB/s of cache | Reads/s"
+    print(f"| Disk | | {waits} | {work} | Added wait removed |\n|--:|---|{'--:|' * 8}")
+    alone = rows[USUAL, "Alone"][0]
+    for (iops, name), (wait, cells) in sorted(rows.items(), key=lambda each: -each[0][0]):
+        untuned = rows[iops, "Untuned"][0]
+        removed = (untuned - wait) / (untuned - alone)
+        verdict = f"{removed:.0%}{'' if removed >= TARGET else ': **missed**'}"
+        cells += ["" if name in ("Alone", "Untuned") else verdict]
+        print(f"| {iops} | {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

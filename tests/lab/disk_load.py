@@ -2,7 +2,7 @@
 
 import json
 
-from tests.lab.harness import BURSTABLE, GUARANTEED, KEY, PORT, eventually, run
+from tests.lab.harness import BURSTABLE, GUARANTEED, eventually
 
 DISK = "/dev/disk/by-id/virtio-data"
 DISK_IOPS = 200
@@ -63,10 +63,8 @@ class DiskLoad:
         self.lab.script("monitor.sh", "1", "block_set_io_throttle", "data", 0, 0, 0, iops, 0, 0)
 
     def calibrate(self):
-        lab, words = self.lab, ["calibrate", "/mnt/scratch", "-y", "--size=48Mi", "--seconds=4"]
         self.throttle(DISK_IOPS)
-        target = ["--host", f"ops@127.0.0.1:{PORT}", "--key", KEY]
-        return run([*lab.command, *words, *target], env=lab.environment).stdout
+        return self.lab.ask("calibrate", "/mnt/scratch", "-y", "--size=48Mi", "--seconds=4")
 
     def wait_for_fio(self):
         started = "for p in $(pgrep -x fio); do ls /proc/$p/task | sed -n 3p; done | wc -l"

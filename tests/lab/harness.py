@@ -125,6 +125,11 @@ class Lab:
         )
         return host
 
+    def ask(self, *words):
+        """What a command that prints no JSON prints."""
+        target = ["--host", f"ops@127.0.0.1:{PORT}", "--key", KEY]
+        return run([*self.command, *words, *target], env=self.environment, cwd=self.home).stdout
+
     def assert_verified(self, profile, *options):
         assert self.nodetune("verify", profile, *options)["checks"]
 

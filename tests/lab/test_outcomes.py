@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab.containers import resize
-from tests.lab.harness import KEY, PORT, becomes, eventually, faults, impacts, run
+from tests.lab.harness import becomes, eventually, faults, impacts
 from tests.lab.loads import Loads
 from tests.lab.pod_story import MARKINGS, metrics
 
@@ -53,13 +53,8 @@ def values(lab):
     return dict(line.rsplit(":", 1) for line in lab.ssh(script).splitlines())
 
 
-def ask(lab, *words):
-    target = ["--host", f"ops@127.0.0.1:{PORT}", "--key", KEY]
-    return run([*lab.command, *words, *target], env=lab.environment, cwd=lab.home).stdout
-
-
 def why(lab, pod, *options):
-    document = json.loads(ask(lab, "why", f"default/{pod}", "--format", "json", *options))
+    document = json.loads(lab.ask("why", f"default/{pod}", "--format", "json", *options))
     print(json.dumps(document, indent=1))
     return document
 
@@ -102,7 +97,7 @@ class TestWhyOnAnUntunedNode:
             document = why(lab, "web")
             assert (document["findings"], document["unknown"]) == ([], [])
             assert (document["class"], document["cpus"]) == ("shared", "0-7")
-            assert "nothing found" in ask(lab, "why", "default/hog", "--seconds", "1")
+            assert "nothing found" in lab.ask("why", "default/hog", "--seconds", "1")
         assert lab.state() == before
 
     def test_cpu_queue(self, lab, loads):
@@ -110,7 +105,7 @@ class TestWhyOnAnUntunedNode:
             loads.start("hog", "spin 2", on="2")
             loads.start("web", "spin 1", on="2")
             assert first_cause(lab, "web") == ("cpu-queue", ["default/hog"])
-            print(ask(lab, "why", "default/web"))
+            print(lab.ask("why", "default/web"))
 
     def test_quota(self, lab, loads):
         with loads:
@@ -131,7 +126,7 @@ class TestWhyOnAnUntunedNode:
             loads.start("hog", f"read_disk {DISK} 8")
             loads.start("web", f"read_disk {DISK}")
             assert first_cause(lab, "web") == ("disk", ["default/hog"])
-            print(ask(lab, "why", "default/web"))
+            print(lab.ask("why", "default/web"))
 
     def test_remote_memory(self, lab, loads):
         lab.ssh("echo 3 > /proc/sys/vm/drop_caches; sysctl kernel.numa_balancing=0")
@@ -155,7 +150,7 @@ class TestWhyOnAnUntunedNode:
 class TestTuned:
     def test_a_recommended_profile_fits_and_needs_no_drain(self, lab, loads):
         loads.throttled = throttled_periods(loads)
-        profile = ask(lab, "recommend")
+        profile = lab.ask("recommend")
         print(profile)
         assert all(each in profile for each in ("reserved:", "protect: 100%", "burst:"))
         assert impacts(lab.nodetune("plan", profile)) <= {"live", "kubelet-restart"}

@@ -59,25 +59,36 @@ def why(lab, pod, *options):
     return document
 
 
-def first_cause(lab, pod, *options):
-    findings = why(lab, pod, *options)["findings"]
+def first_of(findings):
     assert findings and all(each["evidence"] and each["advice"] for each in findings)
     return findings[0]["cause"], findings[0]["neighbours"][:1]
 
 
-def refaults_beside_a_hog(lab, loads, look=lambda: None):
-    stat = f"{loads.pods['web']}/memory.stat"
+def first_cause(lab, pod):
+    return first_of(why(lab, pod)["findings"])
+
+
+def beside_a_cache_hog(lab, loads):
+    """The service's refaults while `why` watches it, and the findings."""
+    web, hog = loads.pods["web"], loads.pods["hog"]
+
+    def refaults():
+        return int(lab.ssh(f"grep workingset_refault_file {web}/memory.stat").split()[1])
+
+    loads.throttle_disk("data", 200, 8 * MIB)
+    lab.ssh("echo 1 > /proc/sys/vm/drop_caches")
     with loads:
         loads.start("web", f"reread {DISK} 100")
-        eventually(
-            lambda: lab.ssh(f"test $(cat {loads.pods['web']}/memory.current) -gt {100 * MIB}")
-        )
+        eventually(lambda: lab.ssh(f"test $(cat {web}/memory.current) -gt {100 * MIB}"))
+        stolen = f"grep '^pgsteal ' {hog}/memory.stat"
+        earlier = lab.ssh(stolen)
         loads.start("hog", "fill_cache")
-        eventually(lambda: lab.ssh(f"grep '^pgsteal [1-9]' {loads.pods['hog']}/memory.stat"))
-        count = loads.gain(stat, "workingset_refault_file", 40)
-        print(f"refaults: {count}")
-        look()
-    return count
+        becomes(lambda: lab.ssh(stolen) != earlier, True)
+        before = refaults()
+        findings = why(lab, "web", "--seconds=40")["findings"]
+        count = refaults() - before
+    print(f"refaults: {count}")
+    return count, findings
 
 
 def throttled_periods(loads):
@@ -113,12 +124,8 @@ class TestWhyOnAnUntunedNode:
             assert first_cause(lab, "spiky") == ("quota", [])
 
     def test_memory(self, lab, loads):
-        found = []
-        loads.throttle_disk("data", 200, 8 * MIB)
-        loads.refaults = refaults_beside_a_hog(
-            lab, loads, lambda: found.append(first_cause(lab, "web", "--seconds=20"))
-        )
-        assert found == [("memory", ["default/hog"])]
+        loads.refaults, findings = beside_a_cache_hog(lab, loads)
+        assert first_of(findings) == ("memory", ["default/hog"])
 
     def test_disk(self, lab, loads):
         loads.throttle_disk("data", 200)
@@ -181,7 +188,7 @@ class TestTuned:
 
     def test_a_protected_service_refaults_ten_times_less(self, lab, loads):
         assert loads.refaults > 1000
-        assert 10 * refaults_beside_a_hog(lab, loads) <= loads.refaults
+        assert 10 * beside_a_cache_hog(lab, loads)[0] <= loads.refaults
 
     def test_a_spiky_pod_is_throttled_five_times_less(self, loads):
         assert loads.throttled >= 10

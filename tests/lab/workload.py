@@ -33,6 +33,7 @@ def spiky():
 def reread(path, mebibytes):
     """The same data, over and over, with rests."""
     file = os.open(path, os.O_RDONLY)
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)  # or readahead would hide each miss
     while True:
         for index in range(int(mebibytes)):
             os.pread(file, MIB, index * MIB)

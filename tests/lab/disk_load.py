@@ -17,7 +17,7 @@ PODS = {
 _MAKE_VOLUMES = f"""set -e
     cp /etc/fstab /root/fstab; vgcreate -q data {DISK}
     for name in scratch claim; do
-        lvcreate -qy -n $name -L 256M data; mkfs.ext4 -q -E lazy_itable_init=0 /dev/data/$name
+        lvcreate -qy -n $name -L 320M data; mkfs.ext4 -q -E lazy_itable_init=0 /dev/data/$name
         echo "/dev/data/$name /mnt/$name ext4 noatime 0 0" >> /etc/fstab
         mkdir -p /mnt/$name; mount /mnt/$name; dd if=/dev/zero of=/mnt/$name/file bs=1M count=128
     done; sync"""
@@ -64,7 +64,7 @@ class DiskLoad:
 
     def calibrate(self):
         self.throttle(DISK_IOPS)
-        return self.lab.ask("calibrate", "/mnt/scratch", "-y", "--size=48Mi", "--seconds=4")
+        return self.lab.ask("calibrate", "/mnt/scratch", "-y", "--size=32Mi", "--seconds=4")
 
     def wait_for_fio(self):
         started = "for p in $(pgrep -x fio); do ls /proc/$p/task | sed -n 3p; done | wc -l"

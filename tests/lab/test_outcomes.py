@@ -75,11 +75,12 @@ def beside_a_cache_hog(lab, loads):
     def refaults():
         return int(lab.ssh(f"grep workingset_refault_file {web}/memory.stat").split()[1])
 
-    loads.throttle_disk("data", 200, 8 * MIB)
+    loads.throttle_disk("data", 0)
     lab.ssh("echo 1 > /proc/sys/vm/drop_caches")
     with loads:
         loads.start("web", f"reread {DISK} 100")
         eventually(lambda: lab.ssh(f"test $(cat {web}/memory.current) -gt {100 * MIB}"))
+        loads.throttle_disk("data", 200, 2 * MIB)  # slower than it reads, so that a miss costs
         stolen = f"grep '^pgsteal ' {hog}/memory.stat"
         earlier = lab.ssh(stolen)
         loads.start("hog", "fill_cache")

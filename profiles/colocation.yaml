@@ -29,7 +29,7 @@ burst: {shared: 100%} # a service may save up one period's CPU quota, for a spik
 
 blkio:
   - path: /var/lib/containerd # the disk that holds this folder
-    control: auto # turn on iocost or BFQ; without one, weights do nothing
+    control: iocost # makes weights count. For a model that fits the disk, see `nodetune calibrate`
     weights: {system: 500, shared: 300, reclaimed: 10}
     limits:
       reclaimed: {writeBps: 100Mi, readIops: 2000} # for all batch pods together

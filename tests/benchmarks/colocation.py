@@ -75,6 +75,7 @@ def compare(lab):
         ("Untuned", None, (USUAL, SLOW)),
         ("`colocation.yaml`", example, (USUAL, SLOW)),
         ("The same, calibrated", calibrated(lab, loads, example), (SLOW,)),
+        ("With `control: bfq`", example.replace("control: iocost", "control: bfq"), (SLOW,)),
     ):
         if profile:
             lab.nodetune("apply", profile, exits=None)

@@ -19,7 +19,7 @@ test: $(READY)
 NODE_PYTHON ?= python3.9
 test-node-python:
 	$(NODE_PYTHON) -m venv .tools/node
-	.tools/node/bin/pip install --quiet --disable-pip-version-check pytest hypothesis jinja2 pyyaml
+	.tools/node/bin/pip install --quiet --disable-pip-version-check pytest hypothesis pyyaml
 	.tools/node/bin/pytest -p no:cacheprovider $(addprefix tests/,model host features engine agent)
 
 lint: $(READY)

@@ -24,7 +24,7 @@ from tuning.profile.loader import Profile
 from tuning.version import __version__
 
 NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
-_LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "yaml": "pyyaml"}
+_LIBRARIES = {"yaml": "pyyaml"}
 _MAIN = f"""\
 import sys
 import zipimport
@@ -82,6 +82,7 @@ try:
     sys.exit(main(sys.path[0]))
 finally:
     kept.save()
+    gc.freeze()  # nothing is left to collect for
 """
 HEADER = "#!/usr/bin/env python3\n# A nodetune bundle. "
 
@@ -99,9 +100,8 @@ def _members() -> dict[str, bytes]:
             if file.name.startswith("LICENSE"):
                 members[f"{package}/LICENSE"] = file.read_binary()
     for prefix, folder in folders.items():
-        for path in folder.rglob("*"):
-            if path.suffix in (".py", ".j2"):
-                members[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+        for path in folder.rglob("*.py"):
+            members[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
     return members
 
 

@@ -119,4 +119,6 @@ def _report(error: BaseException, arguments: Sequence[str]) -> int:
 def main() -> None:
     gc.set_threshold(50_000)  # or loading the libraries spends a tenth of its time collecting
     streams.guard()
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # and as much again in taking them apart
+    sys.exit(code)

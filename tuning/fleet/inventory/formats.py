@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tuning.fleet.inventory.ansible.hosts import hosts_of
 from tuning.fleet.inventory.ansible.ini_file import read_ini
 from tuning.fleet.inventory.ansible.tree import Group, Tree
 from tuning.fleet.inventory.ansible.yaml_files import MAX_BYTES, YamlFile
@@ -70,6 +69,8 @@ def read_hosts(
 ) -> list[Host]:
     """`path` is a file or a folder."""
     if tree := ansible_tree(path, warn):
+        from tuning.fleet.inventory.ansible.hosts import hosts_of  # Jinja is slow to load
+
         return hosts_of(tree, inventory_home(path), warn)
     return load_inventory(inventory_file(path), find_nodes, with_stand_ins)
 

@@ -223,6 +223,18 @@ def test_memory_pressure_evicts_one_at_a_time_and_passes_over_one_that_stays(nod
     assert [leaving(1), leaving(10), leaving(2), leaving(12)] == [["job"], ["job"], ["small"], []]
 
 
+def test_pods_memory_is_read_from_the_threshold_on_and_not_below(node, scene, monkeypatch):
+    node.put(f"{CGROUP}/{JOB}/memory.current", str(GIB))
+    node.apply(replace(PLAIN, colocation=Colocation(eviction=Eviction(75, 70))))
+    monkeypatch.setattr(node, "line", Mock(wraps=node.line))
+    for gib, names in ((11, []), (12, ["job"])):
+        scene.memory(gib)
+        scene.rounds(2)
+        paths = [call.args[0] for call in node.line.call_args_list]
+        assert (f"{CGROUP}/{JOB}/memory.current" in paths) == bool(names)
+        assert [each.name for each in report.events(scene.agent.status) if each.evicts] == names
+
+
 def test_a_reservation_moves_pods_waits_for_an_apply_and_is_given_back(node, scene):
     node.apply(LENDING)
     scene.annotate({"resources": {"cpu": "2", "memory": "1Gi"}})

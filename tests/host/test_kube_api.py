@@ -62,6 +62,17 @@ def test_a_certificate_names_the_node_and_every_page_is_read(server, connect, em
     }
 
 
+def test_a_list_drops_a_pods_bulk_and_keeps_labels_of_the_same_names(server, connect):
+    labels = {"env": "prod", "managedFields": "yes"}
+    server.pods[0]["metadata"].update(labels=labels, managedFields=[{"manager": "kubelet"}])
+    server.pods[0]["spec"]["containers"][0]["env"] = [{"name": "A", "value": "b"}]
+    seen = []
+    connect(FILES).list_pods(seen.append)
+    assert seen[0]["metadata"]["labels"] == labels
+    assert "managedFields" not in seen[0]["metadata"]
+    assert "env" not in seen[0]["spec"]["containers"][0]
+
+
 def test_an_exec_plugin_gives_the_token(server, connect):
     code = "import json, os; print(json.dumps({'status': {'token': os.environ['T']}}))"
     plugin = {

@@ -41,6 +41,7 @@ class IoStep(Step):
         self._followed_at: float | None = None
         self._devices_stamp: object = None
         self._decided_from: object = None
+        self._inputs: object = None
         self._goals, self._homes = Goals({}), dict[str, IoHome]()
         self._counters: dict[CgroupKey, int] = {}
         self._found: dict[CgroupKey, int] = {}
@@ -153,12 +154,14 @@ class IoStep(Step):
         self._devices_stamp = stamp
 
     def _decide(self, pods: Sequence[Pod]) -> bool:
-        """True if the goals are new."""
+        """True if the goals may be new."""
         if (pods, self._devices_stamp) == self._decided_from:
             return False
         volumes = locate_volumes(self._machine, self._desired.kubelet_root, pods, self._storage)
-        self._goals = io_goals(self._intent, pods, self._storage, volumes, self._controls)
-        self._decided_from = pods, self._devices_stamp
+        inputs = pods, self._storage, volumes, self._controls
+        if inputs != self._inputs:  # the stamp moves each minute, mostly with no news
+            self._goals = io_goals(self._intent, *inputs)
+        self._decided_from, self._inputs = (pods, self._devices_stamp), inputs
         return True
 
     def _rates(self) -> dict[CgroupKey, float]:

@@ -103,7 +103,9 @@ class Reclaimer:
         try:
             if rules.suppression or rules.eviction:
                 others = [e for e in placements if not reclaim.is_ordinary(e, within)]
-                usage = self._sampler.sample(self._scheme, others)
+                threshold = rules.eviction.memory_threshold if rules.eviction else 0
+                evicts_from = reclaim.share(within.capacity.memory_bytes, threshold)
+                usage = self._sampler.sample(self._scheme, others, evicts_from)
             if self._offers:
                 self._offers.step(now, self._scheme, within, placements)
             self.error = ""

@@ -25,8 +25,10 @@ class Sampler:
         self._counters: dict[str, float] = {}
         self._sampled_at = 0.0
 
-    def sample(self, scheme: PodScheme, placements: Sequence[Placement]) -> Usage | None:
-        """None the first time."""
+    def sample(
+        self, scheme: PodScheme, placements: Sequence[Placement], node_bytes: int = 0
+    ) -> Usage | None:
+        """None the first time. Pods' memory is read only where the node uses `node_bytes`."""
         all_pods, requests = cgroup_of(scheme.root), (each.request for each in placements)
         pods = {each.uid: cgroup_of(scheme.pod(each.uid, each.qos)) for each in requests}
         before, then, now = self._counters, self._sampled_at, self._machine.now()
@@ -36,17 +38,20 @@ class Sampler:
         if _NODE not in counters or all_pods not in counters:
             raise HostError(f"the CPU use of the node or of {all_pods} cannot be read")
 
-        def amounts(cgroup: str) -> Amounts | None:
+        def amounts(cgroup: str, with_memory: bool = True) -> Amounts | None:
             if cgroup not in counters or cgroup not in before or now <= then:
                 return None
             millis = round((counters[cgroup] - before[cgroup]) * 1000 / (now - then))
             # A counter that fell belongs to a cgroup that was made anew.
-            return Amounts(millis, self._memory(cgroup)) if millis >= 0 else None
+            return (
+                Amounts(millis, self._memory(cgroup) if with_memory else 0) if millis >= 0 else None
+            )
 
         node, total = amounts(_NODE), amounts(all_pods)
-        samples = {uid: amounts(cgroup) for uid, cgroup in pods.items()}
         if node is None or total is None:
             return None
+        is_full = node.memory_bytes >= node_bytes
+        samples = {uid: amounts(cgroup, is_full) for uid, cgroup in pods.items()}
         return Usage(node, total, {uid: each for uid, each in samples.items() if each})
 
     def _cpu_seconds(self, cgroup: str) -> float | None:

@@ -107,8 +107,9 @@ class KubeApi:
         query = cached if not_older_than else {}
         while True:
             with self._call("GET", self._pods_path(limit="25", **query)) as response:
-                page = json.load(response)
-                pods.update((pod.uid, pod) for pod in filter(None, map(parse, page["items"] or [])))
+                page = json.load(response, object_hook=_without_bulk)
+                # Popped, or two pages would be in memory at once.
+                pods.update((e.uid, e) for e in filter(None, map(parse, page.pop("items") or [])))
                 query = {"continue": page["metadata"].get("continue")}
                 if not query["continue"]:
                     return pods, str(page["metadata"].get("resourceVersion", ""))
@@ -167,6 +168,14 @@ class KubeApi:
                     wait = (status.get("details") or {}).get("retryAfterSeconds")
                     _require_success(status.get("code", 500), status.get("message", ""), wait)
                 yield event
+
+
+def _without_bulk(value: dict[str, Any]) -> dict[str, Any]:
+    """Most of a pod is who set which field, and its environment. A label's value is no list."""
+    for key in ("managedFields", "env"):
+        if isinstance(value.get(key), list):
+            del value[key]
+    return value
 
 
 def _config_map_path(namespace: str, name: str) -> str:

@@ -54,6 +54,19 @@ class TestLasting:
         assert entry["model"]["readRandIops"] == pytest.approx(DISK_IOPS, rel=0.1)
         assert lab.ssh(look) == before
 
+    def test_without_its_model_and_vrate_iocost_lets_a_faster_disk_go(self, lab, load):
+        lab.nodetune("apply", BY_IOCOST)
+        load.throttle(0)
+        holds(load, 0.95 * DISK_IOPS, "web")
+        lab.nodetune("apply", LIMITED.replace("bfq\n    strictGuarantees: true", "iocost"))
+        print(lab.ssh("cd /sys/fs/cgroup; cat io.cost.model io.cost.qos io.stat"))
+
+        def is_faster():
+            assert load.iops("web", settle=0, seconds=5)[0] > 3 * DISK_IOPS
+
+        eventually(is_faster, 120)
+        load.throttle(DISK_IOPS)
+
     @pytest.mark.parametrize("profile", [LIMITED, BY_IOCOST], ids=["bfq", "iocost"])
     def test_it_outlasts_a_reload_and_a_kubelet_restart_with_no_agent(self, lab, load, profile):
         assert faults(lab.nodetune("apply", profile)) == {}

@@ -9,7 +9,8 @@ from tests.lab.harness import SCRIPTS, run
 STAND_INS = {
     "qemu-img": "true",
     "qemu-system-x86_64": """echo started >> starts; echo said > log/node1-console.log
-        python3 -c 'import time; time.sleep(60)' "$LAB_DIR" <&- >&- 2>&- &
+        # A subshell keeps this script's command line. During an exec, that would read as empty.
+        for _ in $(seq 300); do sleep 0.2; done </dev/null >/dev/null 2>&1 &
         echo $! > run/node1.pid""",
     "ssh": 'test "$(wc -l < starts)" -gt "$HANGS"',
 }

@@ -1,3 +1,4 @@
+import errno
 from dataclasses import replace
 
 import pytest
@@ -51,6 +52,31 @@ def test_another_writers_mask_loses_only_the_quiet_cpus(node):
     assert (masks(node), node.faults()) == (["3", "3f", "1", "0"], {})
     node.apply("remove")
     assert masks(node) == ["3", "c0", "81", "c0"]
+
+
+@pytest.mark.parametrize("refused", ["rx-0/rps_cpus", "rx-1/rps_cpus", "tx-0/xps_cpus"])
+def test_a_change_that_fails_halfway_loses_no_owners_mask(node, monkeypatch, refused):
+    node.apply(steering(7))
+    before, write, left = masks(node), node.write_kernel, {f"{HOME}/{refused}"}
+
+    def refuse_once(path, value):
+        if path in left:
+            left.clear()
+            raise OSError(errno.ENOMEM, "Cannot allocate memory", path)
+        write(path, value)
+
+    monkeypatch.setattr(node, "write_kernel", refuse_once)
+    assert (node.apply(steering(6, 7)).result.value, masks(node)) == ("rolled-back", before)
+    node.apply("remove")
+    assert masks(node) == list(FOUND.values())
+
+
+def test_removal_bars_no_cpu_that_has_come_online_since(node):
+    node.apply(steering(6, 7))
+    node.resize(12)
+    node.put(f"{HOME}/rx-2/rps_cpus", "f00")
+    assert node.apply("remove").error is None
+    assert (masks(node), node.glob("/run/*nic*")) == (["f0", "c0", "f00", "c0"], ())
 
 
 def test_it_needs_quiet_cpus(node):

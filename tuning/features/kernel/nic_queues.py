@@ -13,6 +13,7 @@ from tuning.model.idset import IdSet, format_list, format_mask, parse_list, pars
 
 _HOME = "/sys/class/net"
 _RECORD = "/run/nodetune-nic-queues.json"  # the CPUs allowed, and each mask as found and as written
+_ANY = "any"  # untuned. A list would bar the CPUs that come online later.
 _FILES = {"rx": "rps_cpus", "tx": "xps_cpus"}
 
 
@@ -37,17 +38,19 @@ def _record(machine: Machine) -> dict[str, Any]:
 
 
 def read_reach(machine: Machine) -> str | None:
-    online, masks = _online(machine), _masks(machine)
-    allowed = parse_list(_record(machine).get("allowed", "")) or online
-    return format_list(allowed | (union(masks.values()) & online)) if masks else None
+    masks, allowed = _masks(machine), parse_list(_record(machine).get("allowed", ""))
+    if not masks:
+        return None
+    return format_list(allowed | (union(masks.values()) & _online(machine))) if allowed else _ANY
 
 
 def write_reach(machine: Machine, value: str) -> None:
-    cpus, earlier, kept, due = parse_list(value), _record(machine).get("queues", {}), {}, {}
-    barred = _online(machine) - cpus
-    for path, mask in _masks(machine).items():
-        found, written = earlier.get(path, ("", None))
-        own = parse_list(found) if written == format_list(mask) else mask
+    online, masks, is_tuned = _online(machine), _masks(machine), value != _ANY
+    cpus = parse_list(value) if is_tuned else online
+    barred, earlier, kept, due = online - cpus, _record(machine).get("queues", {}), {}, {}
+    for path, mask in masks.items():
+        found, *written = earlier.get(path, [""])
+        own = parse_list(found) if format_list(mask) in written else mask
         wanted = own - barred
         if own and not wanted and path.endswith(_FILES["rx"]):
             wanted = cpus  # an empty mask would turn it off
@@ -55,12 +58,13 @@ def write_reach(machine: Machine, value: str) -> None:
             kept[path] = format_list(own), format_list(wanted)
         if wanted != mask:
             due[path] = wanted
-    if barred:  # first, so that a crash loses no mask
-        machine.write(_RECORD, json.dumps({"allowed": value, "queues": {**earlier, **kept}}))
+    if is_tuned:  # first, so that a crash loses no mask. Until its write, the old one is ours too.
+        either = {path: (*each, format_list(masks[path])) for path, each in kept.items()}
+        machine.write(_RECORD, json.dumps({"allowed": value, "queues": {**earlier, **either}}))
     for path, wanted in due.items():
         try:
             machine.write_kernel(path, format_mask(wanted))
         except OSError:
             if machine.exists(path):  # a pod's interface may go at any moment
                 raise
-    machine.write_lines(_RECORD, [json.dumps({"allowed": value, "queues": kept})] if barred else [])
+    machine.write_lines(_RECORD, [json.dumps({"allowed": value, "queues": kept})] * is_tuned)

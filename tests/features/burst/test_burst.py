@@ -118,3 +118,12 @@ def test_an_older_kernel_does_not_enforce_it(node):
     assert node.apply(HALF).error is None
     node.round()
     assert node.faults() == {"CPU burst": "not-enforced"}
+
+
+def test_an_earlier_burst_comes_back_only_as_far_as_a_lowered_quota_allows(node):
+    web = node.add("web")
+    node.set(web, "cpu.max.burst", 100000)
+    node.apply(HALF)
+    node.write_kernel(f"{CGROUP}/{web}/cpu.max", "60000 100000")
+    assert node.apply("remove").error is None
+    assert bursts(node, web) == [0, 60000]

@@ -38,6 +38,16 @@ def test_each_class_gets_its_share_and_the_parent_the_sum(node):
     assert mebibytes(node, PODS, "low") == 80
 
 
+def test_a_value_that_was_changed_through_systemd_is_repaired_there_each_time(node):
+    node.apply(BOTH)
+    unit = JOB.rpartition("/")[2]
+    for _ in range(3):
+        node.run("systemctl", "set-property", "--runtime", unit, "MemoryHigh=infinity")
+        node.set(JOB, "memory.high", "max")
+        node.round()
+        assert node.properties[unit]["MemoryHigh"] == str(100 * MIB)
+
+
 def test_a_pod_with_no_limit_has_that_of_all_pods(node):
     node.add("free", "reclaimed")
     node.set(PODS, "memory.max", 1000 * MIB)

@@ -10,7 +10,7 @@ from tuning.host import systemd
 from tuning.host.cgroups.reconciler import Reconciler, ValueFiles, Values
 from tuning.model import layout
 from tuning.model.errors import HostError
-from tuning.model.pod_scheme import CPU_QUOTA, CgroupFile, CgroupKey, is_limit
+from tuning.model.pod_scheme import CPU_BURST, CPU_QUOTA, CgroupFile, CgroupKey, is_limit
 
 
 class LimitFiles(ValueFiles):
@@ -46,6 +46,7 @@ class LimitFiles(ValueFiles):
         self._make_way(key, value)
         if file.controller == "memory":  # the writer does the reclaim, which must not be systemd
             self._cgroups.set_limit(key.cgroup, file, value)
+            self._told.pop(key, None)  # whoever changed it may have told systemd
         # A limit that is back where none is wanted came through systemd.
         try:
             if key in self.lasting and (value is None or self._told.get(key) != self.lasting[key]):
@@ -54,6 +55,8 @@ class LimitFiles(ValueFiles):
             self._cgroups.set_limit(key.cgroup, file, value)
 
     def restore(self, key: CgroupKey, original: int | None, found: int | None) -> bool:
+        if original and key.name == CPU_BURST.name and (quota := self._cgroups.quota(key.cgroup)):
+            original = min(original, int(quota.split()[0]))  # the kernel refuses more
         self._make_way(key, original)
         try:
             self._tell_systemd(key, original)

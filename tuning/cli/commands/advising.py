@@ -27,7 +27,7 @@ from tuning.fleet.transport.base import FleetTransport
 from tuning.fleet.views.why import why_lines
 from tuning.model.errors import HostError, InputError, one_line, refusal
 from tuning.model.idset import format_list
-from tuning.model.intent import Intent
+from tuning.model.intent import DEDICATED, Intent
 from tuning.model.kube.activity import LONGEST_SAMPLING, Activity, Sampling
 from tuning.model.kube.pod import Pod
 from tuning.profile.importers.draft import Draft
@@ -201,6 +201,10 @@ def recommend(target: Target, seconds: float) -> int:
             trial.examine(snapshot, live)
             if trial.state.error:
                 return re.sub(rf"{re.escape(str(path))}(:\d+)?: ", "", trial.state.error)
+            placed = planned_placements(*trial.planned, live) if live else []
+            unfit = [e for e in placed if e.request.pod_class == DEDICATED and e.problem]
+            if unfit and any(place[0] == "isolated" for place in draft.entries):
+                return f"{unfit[0].name} would not fit: {unfit[0].problem}."
             why = needs_drain(trial.found.changes)
             return f"It would need a drain: {why}." if why else ""
 

@@ -29,6 +29,11 @@ class Suggestion(NamedTuple):
 
     name: str
     lines: Sequence[Line]
+    alternative_to: str = ""  # a key. Of those for one key, the first that fits goes in.
+
+    @property
+    def part(self) -> str:
+        return self.alternative_to or ".".join(map(str, self.lines[0][0]))
 
 
 def _line(key: str, value: Value, reason: str) -> Line:
@@ -49,7 +54,7 @@ def recommended(
     )
     draft = Draft(name, heading=f"Recommended by `nodetune recommend` for {name}, from {basis}.")
     requests = [classify(pod, _ANYONE) for pod in pods or ()]
-    for suggestion in (
+    suggestions = [
         _reserved_cpus(snapshot, activity),
         *_reserved_memory(snapshot, len(requests), activity),
         *_named_pools(pods or ()),
@@ -57,14 +62,8 @@ def recommended(
         *_batch(snapshot, requests, activity),
         *_protection(snapshot, requests),
         *_burst(requests, activity),
-    ):
-        trial = replace(draft, entries=dict(draft.entries))
-        for place, value, reason in suggestion.lines:
-            trial.put(place, value, why=reason)
-        if why := obstacle(trial):
-            draft.notes.append(f"Left out: {suggestion.name}. {why}")
-        else:
-            draft = trial
+    ]
+    draft = _with_all_that_fit(draft, suggestions, obstacle)
     if unmarked := [e for e in requests if (e.qos, e.pod_class) == ("BestEffort", SHARED)]:
         draft.notes.append(
             f"No request and no class is given for {counted(len(unmarked), 'pod')}, such as "
@@ -73,6 +72,28 @@ def recommended(
     if snapshot.ledger.current.intent:
         draft.notes.append("The node has a profile already. This one would take its place.")
     return draft
+
+
+def _with_all_that_fit(
+    draft: Draft, suggestions: Sequence[Suggestion], obstacle: Callable[[Draft], str]
+) -> Draft:
+    """One may fit only once a later one is in, as a reservation beside today's isolated CPUs."""
+    taken: set[str] = set()
+    while True:
+        before, notes = len(taken), dict[str, str]()
+        for suggestion in suggestions:
+            if (part := suggestion.part) in taken:
+                continue
+            trial = replace(draft, entries=dict(draft.entries))
+            for place, value, reason in suggestion.lines:
+                trial.put(place, value, why=reason)
+            if why := obstacle(trial):
+                notes.setdefault(part, f"Left out: {suggestion.name}. {why}")
+            else:
+                draft = trial
+                taken.add(part)
+        if len(taken) == before:
+            return replace(draft, notes=[*draft.notes, *notes.values()])
 
 
 def _reserved_cpus(snapshot: Snapshot, activity: Activity | None) -> Suggestion:
@@ -133,6 +154,12 @@ def _isolated(snapshot: Snapshot, requests: Sequence[PodRequest]) -> Iterator[Su
         reason = f"whole cores for the requests of {counted(len(dedicated), 'dedicated pod')}"
         grants = _grants(DEDICATED, [each.name.partition("/")[0] for each in dedicated])
         yield Suggestion(f"isolated.cpus: {cpus}", [_line("isolated.cpus", cpus, reason), *grants])
+        nodes = [each.id for each in snapshot.topology.cpu_nodes]
+        is_bound = any(each.numa_binding or each.numa_exclusive for each in dedicated)
+        reason = "a dedicated pod must have a NUMA node, or lie within one"
+        for first in reversed(range(1, len(nodes)) if is_bound else ()):
+            whole = [(("isolated", "numaNodes", n), e, reason) for n, e in enumerate(nodes[first:])]
+            yield Suggestion("isolated.numaNodes", [*whole, *grants], "isolated.cpus")
 
 
 def _batch(

@@ -121,3 +121,25 @@ def test_what_the_kernel_does_not_say_is_unknown():
     found, unknown = diagnose(own, queued_micros=None, interrupts=(Source("9", "nic", {1: 5000}),))
     names = ["cpu-queue", "quota", "memory", "disk", "interrupts"]
     assert (found, [each.cause for each in unknown]) == ([], names)
+
+
+@pytest.mark.parametrize("throttled", [0, 45000])
+def test_causes_too_small_to_report_explain_no_wait_away(throttled):
+    quota = {"throttled": throttled, "throttled_periods": 2, "periods": 10}
+    web, hog = group("web", cpu=850000, cpu_stall=135000, **quota), group("hog", cpu=6 * SECOND)
+    assert causes(web, hog, interrupt_micros={1: 90000}) == [("cpu-queue", "a/hog")]
+
+
+def test_with_no_pressure_the_wait_of_threads_that_were_not_seen_is_unknown():
+    web = group("web", cpu_stall=None)
+    assert diagnose(web) == ([], [])
+    assert [each.cause for each in diagnose(web, ran_micros={1: 9000})[1]] == ["cpu-queue"]
+
+
+def test_a_few_large_reads_make_a_neighbour_on_the_same_disk():
+    web = group("web", io_stall=900000, requests={"vda": 2000}, read=8 * MIB)
+    backup, other = (
+        group(name, requests={disk: 350}, read=350 * MIB)
+        for name, disk in (("backup", "vda"), ("other", "vdb"))
+    )
+    assert causes(web, backup, other) == [("disk", "a/backup")]

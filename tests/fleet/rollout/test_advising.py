@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.fake_node import CGROUP
 from tests.support.machines import ROOT
-from tests.support.pods import CLASS, DEDICATED
+from tests.support.pods import BOUND, CLASS, DEDICATED, EXCLUSIVE
 from tuning.profile.loader import load_profile
 
 SECOND = 10**6
@@ -106,6 +106,53 @@ def test_the_container_that_is_throttled_now_counts_and_not_one_that_was(nodetun
     assert [each["cause"] for each in nodetune("why shop/web").document["findings"]] == ["quota"]
 
 
+def findings(nodetune):
+    return [(e["cause"], *e["neighbours"]) for e in nodetune("why shop/web").document["findings"]]
+
+
+@pytest.mark.parametrize(("stall", "more"), [(SECOND // 2, [("cpu-queue", "shop/hog")]), (0, [])])
+def test_a_throttled_sidecar_hides_no_other_containers_wait(nodetune, busy, stall, more):
+    busy.add("web", rates={"usage_usec": SECOND // 2, "stall": 700000})
+    busy.add("hog", rates={"usage_usec": 7 * SECOND})
+    pod = "kubepods.slice/kubepods-podweb.slice"
+    busy.node.add_cgroup(side := f"{pod}/cri-containerd-side.scope")
+    periods = {"nr_throttled": 8, "nr_periods": 10}
+    busy.rates[side] = {"throttled_usec": 700000, "stall": 700000, **periods}
+    busy.rates[f"{pod}/cri-containerd-web.scope"] = {"stall": stall}
+    busy.write()
+    assert findings(nodetune) == [("quota",), *more]
+
+
+def test_a_neighbour_that_starts_during_the_watch_is_named(nodetune, busy):
+    busy.add("web", rates={"usage_usec": SECOND // 10, "stall": SECOND // 2})
+    sleep = busy.node.sleep
+
+    def start_the_hog(seconds):
+        busy.node.sleep = sleep
+        busy.add("hog", rates={"usage_usec": 7 * SECOND})
+        sleep(seconds)
+
+    busy.node.sleep = start_the_hog
+    assert findings(nodetune) == [("cpu-queue", "kubepods-podhog.slice")]
+
+
+def test_with_no_pressure_a_process_born_during_the_watch_counts_from_birth(nodetune, busy):
+    busy.add("web", rates={"usage_usec": SECOND // 2})
+    node, sleep, pids = busy.node, busy.node.sleep, iter(range(5000, 6000))
+    pod = f"{CGROUP}/kubepods.slice/kubepods-podweb.slice"
+    node.put("/proc/self/schedstat", "1 1 1")
+
+    def fork(seconds):
+        sleep(seconds)
+        node.path(f"{pod}/cpu.pressure").unlink()
+        node.put(f"{pod}/cri-containerd-web.scope/cgroup.procs", str(pid := next(pids)))
+        node.put(f"/proc/{pid}/task/{pid}/stat", f"{pid} (cgi) R{' 0' * 49}")
+        node.put(f"/proc/{pid}/task/{pid}/schedstat", "125000000 125000000 9")
+
+    node.sleep = fork
+    assert findings(nodetune) == [("cpu-queue",)]
+
+
 def test_a_pod_may_be_on_a_host_that_could_not_be_read(nodetune, busy):
     busy.node.manifests = None
     done = nodetune("why shop/web")
@@ -141,6 +188,30 @@ def test_a_recommendation_follows_the_pods_and_applies_with_no_drain(nodetune, f
         "burst.shared",
     }
     assert nodetune("apply -y --limit b").each("result") == ["changed"]
+
+
+def test_a_node_that_runs_its_recommendation_is_recommended_the_same(nodetune, fleet, busy):
+    busy.add("db", "2", annotations=DEDICATED)
+    busy.add("proxy", annotations={"nodetune.io/pool": "ingress"})
+    _, first = recommend(nodetune, fleet)
+    nodetune("apply -y --limit b")
+    text, second = recommend(nodetune, fleet)
+    assert second == first and "Left out" not in text
+
+
+def test_a_pod_that_wants_a_numa_node_gets_one(nodetune, fleet, busy):
+    busy.add("db", "2", annotations=EXCLUSIVE)
+    text, _ = recommend(nodetune, fleet)
+    assert "numaNodes" in text and "Left out" not in text
+    nodetune("apply -y --limit b")
+    assert nodetune("verify --limit b").code == 0
+
+
+def test_isolation_that_its_pods_would_not_fit_is_left_out_with_the_reason(nodetune, fleet, busy):
+    busy.add("db", "3", annotations=BOUND)
+    busy.add("cache", "2", annotations=BOUND)
+    text, intent = recommend(nodetune, fleet)
+    assert intent.isolated is None and "would not fit" in text
 
 
 def test_what_would_need_a_drain_is_left_out_with_the_reason(nodetune, fleet, busy):

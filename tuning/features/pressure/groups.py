@@ -73,7 +73,7 @@ class GroupReader:
         # Of a pod and its containers, the one that is throttled most speaks for all.
         totals = {each: self._throttling(each) for each in levels}
         gains = {
-            each: list(map(_gain, self._throttled.get(each, [0] * 3), totals[each]))
+            each: list(map(_gain, self._throttled.get(each, [0] * 4), totals[each]))
             for each in levels
         }
         self._throttled.update(totals)
@@ -94,6 +94,7 @@ class GroupReader:
             parse_list(",".join(inner) or allowed),
             gained=_with_throttling(Counters(), gains[tightest]),
             total=_with_throttling(self._counters(cgroup, bool(uid)), ever),
+            unthrottled_stall=max(_unthrottled_stall(each, gains) for each in levels),
             working_set=cgroups.working_set(cgroup),
             memory_growth=int(used or 0),
             limits={name: int(value) for name, value in limits.items() if value is not None},
@@ -104,7 +105,8 @@ class GroupReader:
         stat = self._file(cgroup, "cpu", "cpu.stat")
         nanos = counter(stat, "throttled_time")
         micros = counter(stat, "throttled_usec") if nanos is None else nanos // 1000
-        return [micros, counter(stat, "nr_throttled"), counter(stat, "nr_periods")]
+        stall = stall_micros(self._file(cgroup, "cpu", "cpu.pressure"))
+        return [micros, counter(stat, "nr_throttled"), counter(stat, "nr_periods"), stall]
 
     def _counters(self, cgroup: str, is_pod: bool) -> Counters:
         stat, events = (self._file(cgroup, "memory", f"memory.{e}") for e in ("stat", "events"))
@@ -160,13 +162,21 @@ def _gain(old: int | None, new: int | None) -> int | None:
     return None if old is None or new is None else max(0, new - old)
 
 
+def _unthrottled_stall(cgroup: str, gains: dict[str, list[int | None]]) -> int:
+    """A quota above it or within it stalls it too."""
+    related = (e for e in gains if cgroup.startswith(e) or e.startswith(cgroup))
+    return max(0, (gains[cgroup][3] or 0) - sum(gains[each][0] or 0 for each in related))
+
+
 def _with_throttling(counters: Counters, values: list[int | None]) -> Counters:
     return replace(counters, throttled=values[0], throttled_periods=values[1], periods=values[2])
 
 
-def with_gains(before: Group, after: Group) -> Group:
+def with_gains(before: Group | None, after: Group) -> Group:
+    """With no `before`, the cgroup was made meanwhile."""
+    names = [each.name for each in fields(Counters) if each.name != "requests"]
+    before = before or Group(after.cgroup, total=Counters(**dict.fromkeys(names, 0), requests={}))
     old, new, own = before.total, after.total, after.gained
-    names = (each.name for each in fields(Counters) if each.name != "requests")
     gained = Counters(
         **{name: _gain(getattr(old, name), getattr(new, name)) for name in names},
         requests={disk: max(0, n - old.requests.get(disk, 0)) for disk, n in new.requests.items()},

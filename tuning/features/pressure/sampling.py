@@ -47,7 +47,7 @@ def sample(machine: Machine, scheme: PodScheme, asked: Sampling) -> Activity:
     last = _Reading(machine, reader, scheme)
     seconds, cpus = last.at - first.at, frozenset(first.times.keys() & last.times)
     uptime = float(machine.value("/proc/uptime").partition(" ")[0] or 0)
-    groups = (with_gains(first.groups[k], e) for k, e in last.groups.items() if k in first.groups)
+    groups = (with_gains(first.groups.get(cgroup), each) for cgroup, each in last.groups.items())
     return Activity(
         seconds,
         tuple(replace(e, busy_on=reader.busy_on(e)) if _is_busy(e, seconds) else e for e in groups),
@@ -75,6 +75,7 @@ class _Threads:
         self.queued, self.cost = 0, 0.0
         self._known: dict[tuple[int, int], tuple[int, int]] = {}
         self.scan()
+        self.ran, self.queued = Counter(), 0  # that was before. A later thread counts from birth.
 
     def scan(self) -> None:
         machine, started = self._machine, self._machine.now()
@@ -84,7 +85,7 @@ class _Threads:
                 schedstat = machine.line(f"/proc/{pid}/task/{tid}/schedstat") or None
                 if thread := proc_counters.parse_thread(int(pid), stat, schedstat):
                     now = thread.nanos // 1000, int((schedstat or "0 0").split()[1]) // 1000
-                    ran, queued = self._known.get((thread.tid, thread.born), now)
+                    ran, queued = self._known.get((thread.tid, thread.born), (0, 0))
                     self._known[thread.tid, thread.born] = now
                     self.ran[thread.last_cpu] += now[0] - ran
                     self.queued += now[1] - queued

@@ -35,8 +35,8 @@ def for_queue(at: Situation, neighbours: Sequence[str]) -> str:
     if at.pod_class == RECLAIMED:
         return "Batch pods get what services leave. Enlarge `pools.reclaimed`, or run fewer here."
     if not neighbours or at.pod_class == DEDICATED:
-        fix = "Raise `resources.requests.cpu`" if at.pod_class == DEDICATED else "Enlarge its pool"
-        return f"It has more busy threads than CPUs. {fix}, or run fewer threads."
+        fix = "raise `resources.requests.cpu`" if at.pod_class == DEDICATED else "enlarge its pool"
+        return f"It may have more busy threads than CPUs: run fewer, or {fix}."
     if at.is_host(neighbours):
         return "Keep host work off its CPUs: `reserved: {cpus: 2, confine: true}`."
     if RECLAIMED not in at.intent.pools:
@@ -75,7 +75,7 @@ def for_disk(at: Situation, limits: Mapping[str, int], neighbours: Sequence[str]
     if limits.get("IOMax"):
         return "It has an I/O limit. Raise it, in `blkio[].limits` or in `nodetune.io/blkio`."
     if not neighbours:
-        return "It has the disk to itself. It needs a faster one, or more memory for its cache."
+        return "No neighbour stands out. It needs a faster disk, or more memory for its cache."
     if any(each.weights for each in at.intent.blkio):
         weights = "Check that `blkio` names this disk, and add `limits: {reclaimed: ...}` there."
     else:

@@ -79,6 +79,10 @@ class Diagnosis:
         )
 
     @property
+    def _is_throttled(self) -> bool:
+        return self._throttled >= min(LEAST_SHARE, max(_AWAKE, self.share(self.own.gained.cpu) / 2))
+
+    @property
     def _where(self) -> dict[int, float]:
         """The share of its time that it ran on each CPU."""
         ran = {cpu: micros for cpu, micros in self.activity.ran_micros.items() if micros > 0}
@@ -119,18 +123,24 @@ class Diagnosis:
             return
         # Pressure also covers short-lived threads. Both count a wait for quota, or behind softirqs.
         waited = max(self.share(queued) / max(1, self._demand), self.share(own.gained.cpu_stall))
-        share = waited - self._throttled - self._interrupted * min(1, self._demand)
+        if self._is_throttled:  # one container's quota explains no other's wait
+            waited = max(waited - self._throttled, self.share(own.unthrottled_stall))
+        is_interrupted = self._interrupted >= _LEAST_INTERRUPTED
+        share = waited - is_interrupted * self._interrupted * min(1, self._demand)
+        unseen = self.share((own.gained.cpu or 0) - 2 * sum(self.activity.ran_micros.values()))
         if self._matters(share):
             neighbours = self._neighbours(self._on_its_cpus, LEAST_SHARE, lambda n: f"{n:.1f} CPUs")
             evidence = f"Its threads waited for a CPU {share:.0%} of the time."
             advice = remedies.for_queue(self.situation, [each.name for each in neighbours])
             yield Finding(CPU_QUEUE, share, evidence, neighbours, advice)
+        elif own.gained.cpu_stall is None and unseen >= _AWAKE:
+            yield Unknown(CPU_QUEUE, f"most of its threads ended too soon to be read, so {_NO_PSI}")
 
     def _quota(self) -> Iterator[Finding | Unknown]:
         gained, limits = self.own.gained, self.own.limits
         if gained.throttled is None:
             yield Unknown(QUOTA, "its cgroup has no CPU bandwidth counters")
-        elif self._throttled >= min(LEAST_SHARE, max(_AWAKE, self.share(gained.cpu) / 2)):
+        elif self._is_throttled:
             quota = limits.get("CPUQuota", 0)
             evidence = (
                 f"Its quota of {format_millis(quota)} CPUs stopped it {self._throttled:.0%} of the "
@@ -179,6 +189,10 @@ class Diagnosis:
             ),
             max(5, self._rate(max(own.values(), default=0)) / 5),
             lambda count: f"{count:.0f} requests a second",
+        ) or self._neighbours(  # a few large reads fill a disk too
+            lambda e: self._rate(e.gained.read or 0) * any(map(e.gained.requests.get, disks)),
+            max(MIB, self._rate(self.own.gained.read or 0)),
+            lambda count: f"{rough_bytes(round(count))} a second",
         )
         evidence = (
             f"It waited for {' and '.join(sorted(disks)) or 'storage'} {share:.0%} of the time, "

@@ -45,6 +45,7 @@ class Group:
     busy_on: IdSet = EMPTY  # the affinity of those of its threads that were running at the end
     gained: Counters = Counters()
     total: Counters = Counters()
+    unthrottled_stall: int = 0  # one container's longest wait for a CPU, less that for its quota
     working_set: int = 0
     memory_growth: int = 0
     limits: dict[str, int] = field(default_factory=dict)  # by systemd's names

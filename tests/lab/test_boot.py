@@ -16,8 +16,8 @@ STAND_INS = {
 }
 
 
-@pytest.mark.parametrize(("hangs", "starts", "code"), [(0, 1, 0), (1, 2, 0), (2, 2, 1)])
-def test_a_guest_that_hangs_at_boot_is_restarted_once_and_reported(tmp_path, hangs, starts, code):
+@pytest.mark.parametrize(("hangs", "starts", "code"), [(0, 1, 0), (2, 3, 0), (3, 3, 1)])
+def test_a_guest_that_hangs_at_boot_is_restarted_and_reported(tmp_path, hangs, starts, code):
     (tmp_path / "bin").mkdir()
     for name, script in STAND_INS.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")

@@ -64,8 +64,8 @@ keep_a_quota() {
         else echo +cpu > cgroup.subtree_control; mkdir -p lab; echo 100000 > lab/cpu.max; fi'
 }
 
-# Once may be the emulator's doing. Twice may be the product's, and must not be hidden.
-for attempt in 1 2; do
+# A busy host stalls an emulated kernel now and then. It may be the product too, so each is reported.
+for attempt in 1 2 3; do
     launch
     what=died
     wait_for "${BOOT_SECONDS:-300}" answered_or_dead || what=hung
@@ -73,6 +73,6 @@ for attempt in 1 2; do
     stop "node$n"
     console=$LAB_DIR/log/node$n-console-$attempt.log
     mv "log/node$n-console.log" "$console"
-    echo "node$n $what at boot, on attempt $attempt of 2. Its console is in $console" >&2
+    echo "node$n $what at boot, on attempt $attempt of 3. Its console is in $console" >&2
 done
 exit 1

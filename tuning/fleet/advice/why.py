@@ -94,6 +94,12 @@ class Diagnosis:
         micros = self.activity.interrupt_micros
         return sum(part * self.share(micros.get(cpu)) for cpu, part in self._where.items())
 
+    @property
+    def _lost_to_interrupts(self) -> float:
+        """0 where they are too few to report."""
+        share = self._interrupted
+        return share * min(1, self._demand) if share >= _LEAST_INTERRUPTED else 0
+
     def _neighbours(
         self, took: Callable[[Group], float], least: float, shown: Callable[[float], str]
     ) -> list[Neighbour]:
@@ -125,8 +131,7 @@ class Diagnosis:
         waited = max(self.share(queued) / max(1, self._demand), self.share(own.gained.cpu_stall))
         if self._is_throttled:  # one container's quota explains no other's wait
             waited = max(waited - self._throttled, self.share(own.unthrottled_stall))
-        is_interrupted = self._interrupted >= _LEAST_INTERRUPTED
-        share = waited - is_interrupted * self._interrupted * min(1, self._demand)
+        share = waited - self._lost_to_interrupts
         unseen = self.share((own.gained.cpu or 0) - 2 * sum(self.activity.ran_micros.values()))
         if self._matters(share):
             neighbours = self._neighbours(self._on_its_cpus, LEAST_SHARE, lambda n: f"{n:.1f} CPUs")
@@ -235,7 +240,7 @@ class Diagnosis:
         soft = max(
             (e for e in activity.softirqs if e.key not in _OF_THE_TICK), key=rate, default=None
         )
-        if self._interrupted >= _LEAST_INTERRUPTED:
+        if share := self._lost_to_interrupts:
             sources = [f"{e.name} {rate(e):.0f}" for e in (soft, hard) if e and rate(e) >= 1]
             evidence = (
                 f"Interrupts took {self._interrupted:.0%} of the CPUs that it ran on, "
@@ -247,7 +252,6 @@ class Diagnosis:
                 100,
                 lambda count: f"{count:.0f} {'packets' if is_network else 'requests'} a second",
             )
-            share = self._interrupted * min(1, self._demand)
             advice = remedies.for_interrupts(self.situation, is_network)
             yield Finding(INTERRUPTS, share, evidence, neighbours, advice)
         elif hard and rate(hard) >= _BUSY_INTERRUPTS and not activity.times_hard_interrupts:

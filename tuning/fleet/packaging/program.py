@@ -1,4 +1,4 @@
-"""The one file that runs on nodes: the code below the line, and the libraries that it carries.
+"""The one file that runs on nodes: the code below the line, and PyYAML.
 
 A bundle is that file and a profile, as one script. It is ASCII, so that any channel carries it.
 """
@@ -7,7 +7,6 @@ import base64
 import functools
 import hashlib
 import importlib.metadata
-import importlib.util
 import inspect
 import io
 import json
@@ -15,6 +14,8 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
+
+import yaml
 
 from tuning.fleet.packaging import bundle_start
 from tuning.host.drivers import program_digest
@@ -24,7 +25,6 @@ from tuning.profile.loader import Profile
 from tuning.version import __version__
 
 NODE_PACKAGES = ("agent", "engine", "features", "host", "model")
-_LIBRARIES = {"yaml": "pyyaml"}
 _MAIN = f"""\
 import sys
 import zipimport
@@ -92,13 +92,10 @@ def _members() -> dict[str, bytes]:
     # The package's own __init__ is the public API, which nodes do not need.
     members = {"__main__.py": _MAIN.encode(), "tuning/__init__.py": b""}
     folders = {f"tuning/{name}": home / name for name in NODE_PACKAGES}
-    for package, distribution in _LIBRARIES.items():
-        spec = importlib.util.find_spec(package)
-        assert spec and spec.origin, f"{package} is a dependency"
-        folders[package] = Path(spec.origin).parent
-        for file in importlib.metadata.files(distribution) or []:
-            if file.name.startswith("LICENSE"):
-                members[f"{package}/LICENSE"] = file.read_binary()
+    folders["yaml"] = Path(yaml.__file__).parent
+    for file in importlib.metadata.files("pyyaml") or []:
+        if file.name.startswith("LICENSE"):
+            members["yaml/LICENSE"] = file.read_binary()
     for prefix, folder in folders.items():
         for path in folder.rglob("*.py"):
             members[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()

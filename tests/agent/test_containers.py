@@ -8,6 +8,7 @@ from tests.support import nodes
 from tests.support.fake_node import CGROUP, FULL, PACKED
 from tests.support.pods import with_containers
 from tuning.agent.loop import Agent
+from tuning.engine.verify import verify
 from tuning.features.contract import Diff
 from tuning.features.pods.changes import uses_nri, warnings
 from tuning.features.pods.placements import pod_rows, table_lines
@@ -57,6 +58,9 @@ def test_verify_sees_each_containers_drift_and_the_agent_repairs_it(db, path, va
 def test_a_container_that_the_status_does_not_name_is_not_verified(db):
     db.manifests[-1]["status"]["containerStatuses"].pop()
     assert db.faults() == {"pod kube-system/db containers": "unknown"}
+    snapshot, live = db.look()
+    checks = {each.target: each for each in verify(snapshot.ledger.current, snapshot, live)}
+    assert "delete the pod" in checks["pod kube-system/db containers"].advice  # it can last
 
 
 @pytest.mark.parametrize(

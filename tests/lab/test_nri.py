@@ -70,6 +70,23 @@ def once_some_run(lab):
     eventually(some_do, 600)
 
 
+def has_a_lost_container(lab, pod):
+    """Restarted as it starts a container, containerd can forget it, waiting or running."""
+    found = lab.get("pod", pod)
+    uid = found["metadata"]["uid"].replace("-", "_")
+    scopes = lab.ssh(f"grep -l . /sys/fs/cgroup/kubepods.slice/*/*{uid}.slice/*/cgroup.procs")
+    return len(scopes.split()) > len(found["spec"]["containers"]) + 1  # and its sandbox
+
+
+def assert_unverified_until_deleted(lab, pod):
+    def verify():
+        return faults(lab.nodetune("verify", PROFILE, exits=1))
+
+    becomes(verify, {f"pod default/{pod} containers": "unknown"})
+    lab.delete_pods(pod)
+    eventually(lambda: lab.assert_verified(PROFILE))
+
+
 def container_rows(lab, profile):
     (row,) = eventually(lambda: lab.nodetune("verify", profile))["pods"]
     return row["containers"].split("; ")
@@ -171,6 +188,8 @@ def test_after_a_restart_of_containerd_in_a_burst_all_end_in_place(lab):
     messages = [each["message"] for each in lab.get("events")["items"]]
     assert [each for each in messages if "NRI" in each or "nodetune" in each] == []
     eventually(lambda: assert_in_place(lab.pod_cpus(), 25))
+    if has_a_lost_container(lab, "split-r"):
+        assert_unverified_until_deleted(lab, "split-r")
     eventually(lambda: lab.assert_verified(PROFILE))
     wait_for_plugin(lab)
     lab.delete_pods()

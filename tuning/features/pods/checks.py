@@ -57,7 +57,10 @@ def checks(
 def _containers(placement: Placement, cgroup: PodCgroup, live: Live) -> Iterator[Check]:
     if placement.containers and may_run_unnamed(cgroup, live):
         target = str(pod_target(placement.name, "containers"))
-        advice = "The pod's status does not name every container that runs. Try again shortly."
+        advice = (
+            "The pod's status does not name every container that runs. Try again shortly. "
+            "If it lasts, the runtime has lost one: delete the pod."
+        )
         yield Check(target, Status.UNKNOWN, "each on its own set", None, advice, decisive=False)
     for name, reading in named_readings(cgroup, live).items():
         if wanted := environment(placement, name):

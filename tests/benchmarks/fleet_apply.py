@@ -12,6 +12,7 @@ import json
 import os
 import posixpath
 import resource
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from typing import NamedTuple
 
 from tests.benchmarks.loopback_hosts import LOOPBACK, delayed, loopback_hosts
 from tests.support.machines import ROOT
+from tuning.host import cache
 from tuning.model.layout import AGENT_UNIT, PROGRAM
 
 ANSIBLE, ANSIBLE_HOME = "ansible-core~=2.19.0", ROOT / ".tools/ansible"
@@ -39,7 +41,18 @@ systemd.service(service={unit!r}, running=True)
 FLOOR_DEPLOY = """\
 from pyinfra.operations import server
 
-server.shell(commands=["python3 -I -c pass"])
+server.shell(commands=[{command!r}])
+"""
+# On a host that nodetune has tuned: each module that it compiled there.
+COMPILING = f"""\
+import marshal, os, zipimport
+archive, count = zipimport.zipimporter({PROGRAM!r}), 0
+for entry in os.scandir({cache.FOLDER!r}):
+    name = getattr(marshal.loads(open(entry, "rb").read()), "co_filename", "")
+    if name.startswith("nodetune/"):
+        compile(archive.get_data(name.removeprefix("nodetune/")), name, "exec")
+        count += 1
+assert count
 """
 ANSIBLE_CONFIG = """\
 [defaults]
@@ -118,9 +131,14 @@ class Bench:
         files, links = self._files_and_links()
         return self._pyinfra(STOCK_DEPLOY.format(files=files, links=links, unit=AGENT_UNIT))
 
-    def floor(self):
+    def floor(self, code="pass"):
         """The least that any tool on pyinfra can do: connect, and start Python once."""
-        return self._pyinfra(FLOOR_DEPLOY)
+        command = shlex.join(["python3", "-I", "-c", code])
+        return self._pyinfra(FLOOR_DEPLOY.format(command=command))
+
+    def compiling(self):
+        """The least that a first apply can do: that, and compile its code once."""
+        return self.floor(COMPILING)
 
     def ansible(self):
         """One task reads every checksum, so that a file which is right costs no round trip."""

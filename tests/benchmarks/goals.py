@@ -43,6 +43,7 @@ def fleet():
                     host.reset()
                 first[tool] = bench.measure(getattr(bench, tool)())
                 bench.require_tuned(tool)
+            first["compiling"] = bench.measure(bench.compiling())
         bench.ports, runs = [host.port for host in hosts], {}
         for tool in ["nodetune", "floor", "pyinfra"] * TRIALS + ["ansible"]:
             runs.setdefault(tool, []).append(bench.measure(getattr(bench, tool)()))
@@ -65,6 +66,8 @@ def fleet():
     ):
         yield name, f"{faster:.1f}× faster", f"{goal}×", faster >= goal
     print(f"The floor is {idle['pyinfra'].seconds / floor.seconds:.1f}× faster than stock pyinfra.")
+    at_best = first["pyinfra"].seconds / first["compiling"].seconds
+    print(f"Only connecting and compiling once is {at_best:.1f}× faster than its first run.")
     print(f"Python with {LIBRARIES}: {python_floor()[0]:.3f} CPU s, {python_floor()[1]:.1f} MiB.")
     cpu = (ours.hosts_cpu - floor.hosts_cpu) / HOSTS
     yield "A request's CPU on the node, beyond the login's", f"{cpu:.2f} s", "0.1 s", cpu <= 0.1

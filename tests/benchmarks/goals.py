@@ -68,7 +68,8 @@ def fleet():
     print(f"The floor is {idle['pyinfra'].seconds / floor.seconds:.1f}× faster than stock pyinfra.")
     at_best = first["pyinfra"].seconds / first["compiling"].seconds
     print(f"Only connecting and compiling once is {at_best:.1f}× faster than its first run.")
-    print(f"Python with {LIBRARIES}: {python_floor()[0]:.3f} CPU s, {python_floor()[1]:.1f} MiB.")
+    python_cpu, python_mib = python_floor()
+    print(f"Python with {LIBRARIES}: {python_cpu:.3f} CPU s, {python_mib:.1f} MiB.")
     cpu = (ours.hosts_cpu - floor.hosts_cpu) / HOSTS
     yield "A request's CPU on the node, beyond the login's", f"{cpu:.2f} s", "0.1 s", cpu <= 0.1
 

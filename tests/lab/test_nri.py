@@ -78,15 +78,6 @@ def has_a_lost_container(lab, pod):
     return len(scopes.split()) > len(found["spec"]["containers"]) + 1  # and its sandbox
 
 
-def assert_unverified_until_deleted(lab, pod):
-    def verify():
-        return faults(lab.nodetune("verify", PROFILE, exits=1))
-
-    becomes(verify, {f"pod default/{pod} containers": "unknown"})
-    lab.delete_pods(pod)
-    eventually(lambda: lab.assert_verified(PROFILE))
-
-
 def container_rows(lab, profile):
     (row,) = eventually(lambda: lab.nodetune("verify", profile))["pods"]
     return row["containers"].split("; ")
@@ -189,7 +180,9 @@ def test_after_a_restart_of_containerd_in_a_burst_all_end_in_place(lab):
     assert [each for each in messages if "NRI" in each or "nodetune" in each] == []
     eventually(lambda: assert_in_place(lab.pod_cpus(), 25))
     if has_a_lost_container(lab, "split-r"):
-        assert_unverified_until_deleted(lab, "split-r")
+        unknown = {"pod default/split-r containers": "unknown"}
+        becomes(lambda: faults(lab.nodetune("verify", PROFILE, exits=1)), unknown)
+        lab.delete_pods("split-r")
     eventually(lambda: lab.assert_verified(PROFILE))
     wait_for_plugin(lab)
     lab.delete_pods()

@@ -230,3 +230,4 @@ class PodStory:
         after = lab.state()
         assert sorted(after["files"] ^ before["files"]) == []
         assert after == before
+        lab.delete_pods()

@@ -32,7 +32,6 @@ def test_batch_pods_get_their_limits_and_a_loan(lab):
         )
         return lab.ssh(f"pod={pod}; cd /sys/fs/cgroup; cat {' '.join(files)}").split()
 
-    lab.delete_pods()
     lab.nodetune("apply", reclaiming.PROFILE)
     reclaiming.start_job(lab)
     becomes(limits, ["3072", "300000", str(64 << 20)])

@@ -79,6 +79,8 @@ class Lab:
     def start_afresh(self, **options):
         self.script("down.sh")
         run(["rm", "-rf", LAB_DIR / "etcd"])
+        # Another image has another host key on the same port, which nodetune would refuse.
+        (self.home / ".ssh/known_hosts").unlink(missing_ok=True)
         self.boot_options = {key: value for key, value in options.items() if key != "NO_JOIN"}
         self.script("up.sh", FRESH="1", **options)
         self.started_with = options

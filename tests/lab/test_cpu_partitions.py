@@ -84,6 +84,7 @@ def test_the_next_pod_takes_over_from_one_that_goes(lab):
 
 def test_it_comes_back_after_a_reboot(lab):
     before = partitions(lab)
+    assert before
     lab.reboot()
     becomes(lambda: partitions(lab), before, 120)
     becomes(lambda: [f"isolated {cpus}" for cpus in lab.pod_cpus().values()], before, 120)

@@ -93,7 +93,8 @@ class PodStory:
     @pytest.fixture(scope="class")
     @classmethod
     def before(cls, lab):
-        return lab.state()
+        yield lab.state()
+        lab.delete_pods()
 
     def test_the_node_says_what_it_is(self, lab, before):
         assert faults(lab.nodetune("apply", PROFILE)) == {}
@@ -230,4 +231,3 @@ class PodStory:
         after = lab.state()
         assert sorted(after["files"] ^ before["files"]) == []
         assert after == before
-        lab.delete_pods()
